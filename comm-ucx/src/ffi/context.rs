@@ -1,0 +1,108 @@
+//! A UCX context: the transports and devices that its workers may use.
+
+use std::ffi::CString;
+use std::path::Path;
+use std::{env, ptr};
+
+use parking_lot::Mutex;
+use ucx1_sys::{
+    UCP_API_MAJOR, UCP_API_MINOR, ucp_context_h, ucp_feature, ucp_params_field, ucp_params_t,
+};
+
+use super::api::{self, Api};
+use super::{Library, log};
+use crate::{Result, devices};
+
+const SHARED_MEMORY: [&str; 2] = ["sysv", "posix"];
+
+pub struct Context {
+    pub(super) api: &'static Api,
+    pub(super) handle: ucp_context_h,
+    /// Held to make or destroy a worker, since UCX may be built without thread support.
+    pub(super) changing: Mutex<()>,
+    pub transports: Vec<String>,
+}
+
+// SAFETY: the context is made for workers on several threads, and `changing` guards the rest.
+unsafe impl Send for Context {}
+// SAFETY: as above.
+unsafe impl Sync for Context {}
+
+impl Context {
+    /// A context whose TCP transport stays on `interface`.
+    pub fn new(interface: &str, shared_memory: bool) -> Result<Self> {
+        let api = &Library::get()?.api;
+        let mut settings =
+            vec![("NET_DEVICES", devices::net_devices(interface, Path::new("/sys")))];
+        if shared_memory {
+            // Without this, asking for peer errors silently rules shared memory out.
+            settings.push(("MM_ERROR_HANDLING", "y".to_owned()));
+        }
+        settings.retain(|(name, _)| env::var_os(format!("UCX_{name}")).is_none());
+        if !shared_memory {
+            // Not the user's to change: one killed sender would block a shared worker's queue.
+            settings.push(("SHM_DEVICES", ",".to_owned()));
+        }
+        let _gate = Library::enter();
+        // Contexts share UCX's lists of components and settings.
+        static STARTING: Mutex<()> = Mutex::new(());
+        let _alone = STARTING.lock();
+        let handle = log::explained(|| init(api, &settings))?;
+        // SAFETY: the context is live, and the stream is open during the call.
+        let info = api::printed(|stream| unsafe { (api.ucp_context_print_info)(handle, stream) });
+        Ok(Self { api, handle, changing: Mutex::new(()), transports: transports(&info) })
+    }
+
+    pub fn has_shared_memory(&self) -> bool {
+        self.transports.iter().any(|name| SHARED_MEMORY.contains(&name.as_str()))
+    }
+}
+
+fn init(api: &Api, settings: &[(&str, String)]) -> Result<ucp_context_h> {
+    let (mut config, mut handle) = (ptr::null_mut(), ptr::null_mut());
+    // SAFETY: the config is used only between its reading and its release, and UCX copies the
+    // strings. The mask names exactly the fields that are set.
+    unsafe {
+        let read = (api.ucp_config_read)(ptr::null(), ptr::null(), &raw mut config);
+        api.check(read, "read its UCX_* settings")?;
+        let outcome = settings.iter().try_for_each(|(name, value)| {
+            let text = |text: &str| CString::new(text).unwrap_or_default();
+            let status = (api.ucp_config_modify)(config, text(name).as_ptr(), text(value).as_ptr());
+            api.check(status, &format!("set {name}"))
+        });
+        let mask = ucp_params_field::UCP_PARAM_FIELD_FEATURES
+            | ucp_params_field::UCP_PARAM_FIELD_MT_WORKERS_SHARED;
+        let params = ucp_params_t {
+            field_mask: mask.0.into(),
+            features: (ucp_feature::UCP_FEATURE_TAG | ucp_feature::UCP_FEATURE_WAKEUP).0.into(),
+            mt_workers_shared: 1,
+            ..api::unset()
+        };
+        let outcome = outcome.and_then(|()| {
+            let init = api.ucp_init_version;
+            api.check(init(UCP_API_MAJOR, UCP_API_MINOR, &params, config, &raw mut handle), "start")
+        });
+        (api.ucp_config_release)(config);
+        outcome.map(|()| handle)
+    }
+}
+
+/// Reads lines such as `#  resource 2 : md 2 dev 0 flags -- sysv/memory`.
+fn transports(info: &str) -> Vec<String> {
+    let resources = info.lines().filter(|line| line.contains(" resource "));
+    let mut names: Vec<String> = resources
+        .filter_map(|line| line.split_whitespace().find_map(|word| word.split_once('/')))
+        .map(|(transport, _device)| transport.to_owned())
+        .collect();
+    names.sort();
+    names.dedup();
+    names
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        let _gate = Library::enter();
+        // SAFETY: every worker holds its context, so none is left.
+        unsafe { (self.api.ucp_cleanup)(self.handle) };
+    }
+}

@@ -1,0 +1,79 @@
+//! Sends UCX's log to ours, instead of standard output.
+
+use std::cell::RefCell;
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use ucx1_sys::ucs_log_level_t;
+
+use crate::{Result, UcxError};
+
+const STOP_HERE: c_uint = 0;
+const LINE_BYTES: usize = 1024;
+
+static SILENT: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    static CAUGHT: RefCell<Option<Vec<String>>> = const { RefCell::new(None) };
+}
+
+unsafe extern "C" {
+    fn vsnprintf(line: *mut c_char, size: usize, format: *const c_char, list: *mut c_void)
+    -> c_int;
+}
+
+/// For the process's exit, when UCX complains of all that is still open.
+pub fn silence() {
+    SILENT.store(true, Ordering::Relaxed);
+}
+
+/// Runs `call`, and gives the warnings that UCX had on this thread instead of logging them.
+pub fn catch<T>(call: impl FnOnce() -> T) -> (T, Vec<String>) {
+    let outer = CAUGHT.replace(Some(Vec::new()));
+    let result = call();
+    (result, CAUGHT.replace(outer).unwrap_or_default())
+}
+
+/// Runs `call`, and adds UCX's warnings to its error: a status alone seldom names the cause.
+pub fn explained<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+    match catch(call) {
+        (Err(error), lines) if !lines.is_empty() => {
+            Err(UcxError(format!("{error} ({})", lines[0])))
+        }
+        (result, lines) => {
+            lines.iter().for_each(|line| tracing::warn!("UCX: {line}"));
+            result
+        }
+    }
+}
+
+pub unsafe extern "C" fn handler(
+    _file: *const c_char,
+    _line: c_uint,
+    _function: *const c_char,
+    level: c_uint,
+    _component: *const c_void,
+    format: *const c_char,
+    list: *mut c_void,
+) -> c_uint {
+    if SILENT.load(Ordering::Relaxed) {
+        return STOP_HERE;
+    }
+    let mut line = [0u8; LINE_BYTES];
+    // SAFETY: UCX passes a format with its arguments, and the size bounds the output.
+    unsafe { vsnprintf(line.as_mut_ptr().cast(), LINE_BYTES, format, list) };
+    // A panic in a log subscriber must not unwind into C.
+    let _ = std::panic::catch_unwind(|| {
+        let line = CStr::from_bytes_until_nul(&line).unwrap_or_default().to_string_lossy();
+        if level > ucs_log_level_t::UCS_LOG_LEVEL_WARN as c_uint {
+            return tracing::info!("UCX: {line}");
+        }
+        let keep = |caught: &RefCell<Option<Vec<String>>>| {
+            caught.borrow_mut().as_mut().map(|lines| lines.push(line.to_string()))
+        };
+        if CAUGHT.try_with(keep).ok().flatten().is_none() {
+            tracing::warn!("UCX: {line}");
+        }
+    });
+    STOP_HERE
+}

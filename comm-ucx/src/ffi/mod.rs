@@ -1,0 +1,11 @@
+//! Safe owners of UCX's handles. All of the crate's `unsafe` is below here.
+
+mod api;
+mod context;
+mod library;
+mod log;
+mod worker;
+
+pub use context::Context;
+pub use library::Library;
+pub use worker::{Arrival, Endpoint, Receiving, Sending, Worker};

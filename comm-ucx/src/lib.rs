@@ -1,0 +1,28 @@
+//! Carries a comm's frames over UCX, which is loaded at run time.
+//!
+//! A comm comes about in steps that the two sides take together: [`Ucx::offer`],
+//! [`Ucx::reserve`], [`Seat::open`], then [`UcxPath::connect`] to the peer's [`Card`].
+//! All but the last can block for milliseconds.
+
+#![cfg(feature = "ucx")]
+
+mod channel;
+mod devices;
+#[allow(unsafe_code)]
+mod ffi;
+mod hub;
+mod limits;
+mod locate;
+mod path;
+mod pool;
+
+pub use devices::rdma_devices;
+pub use path::{Card, UcxPath};
+pub use pool::{Description, Offer, Seat, Ucx};
+
+/// Why UCX cannot be used, in words for the user.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{0}")]
+pub struct UcxError(String);
+
+type Result<T, E = UcxError> = std::result::Result<T, E>;

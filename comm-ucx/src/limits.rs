@@ -1,0 +1,24 @@
+//! The UCX backend's limits, each with its reason.
+
+use std::time::Duration;
+
+/// Frames go in chunks of this size, so that a long transfer shows progress.
+pub const CHUNK_BYTES: usize = 1 << 20;
+/// Chunks received at once: enough to hide a rendezvous round trip.
+pub const CHUNKS_IN_FLIGHT: usize = 8;
+/// Chunks that may wait unreceived. A peer that keeps to the window never has this many.
+pub const MAX_WAITING_CHUNKS: usize = 1 << 22;
+/// The low bits of a tag count a channel's chunks; the rest name the channel.
+pub const SEQUENCE_BITS: u32 = 40;
+/// A transfer under way is polled for this long after its last sign of life.
+pub const BUSY_SPIN: Duration = Duration::from_micros(100);
+/// How long the driver polls before it lets other tasks run.
+pub const SLICE: Duration = Duration::from_micros(25);
+/// A send that waits for room at the peer raises no event, so it is retried on a timer.
+pub const MIN_BACKOFF: Duration = Duration::from_micros(20);
+/// See [`MIN_BACKOFF`].
+pub const MAX_BACKOFF: Duration = Duration::from_millis(50);
+/// While a caller polls the worker itself, the driver only looks in this often.
+pub const NAP: Duration = Duration::from_millis(1);
+/// How long the buffers of an abandoned probe are kept from reuse: past any peer's own deadline.
+pub const QUARANTINE: Duration = Duration::from_secs(60);

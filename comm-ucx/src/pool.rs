@@ -1,0 +1,133 @@
+//! Decides which UCX worker a comm gets.
+//!
+//! All senders on a machine share one queue into a worker, and one that is killed in mid-message
+//! blocks it for good. So each shared-memory comm has a worker to itself. Other comms share a
+//! worker that has no shared memory.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::ffi::{Context, Library};
+use crate::hub::Hub;
+use crate::{Result, UcxError, UcxPath, devices};
+
+/// The loaded library.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Description {
+    /// Such as `1.12.1`.
+    pub version: String,
+    /// The file that was loaded.
+    pub path: PathBuf,
+    /// What it can use on this machine, under the present settings.
+    pub transports: Vec<String>,
+}
+
+/// What the two sides compare to see whether they can share memory.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offer {
+    host: String,
+    shared_memory: bool,
+}
+
+/// An interface, and whether shared memory is allowed.
+type ContextKey = (String, bool);
+
+/// A process's UCX contexts and workers. Nothing is loaded until it is needed.
+pub struct Ucx {
+    shared_memory: bool,
+    max_slots: usize,
+    slots: Arc<AtomicUsize>,
+    contexts: Mutex<HashMap<ContextKey, Result<Arc<Context>>>>,
+    /// By interface.
+    shared_hubs: Mutex<HashMap<String, Weak<Hub>>>,
+}
+
+/// The right to one shared-memory worker.
+pub(crate) struct Slot(Arc<AtomicUsize>);
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+/// A place for one comm, which costs nothing until it is opened.
+pub struct Seat {
+    ucx: Arc<Ucx>,
+    interface: String,
+    slot: Option<Slot>,
+}
+
+impl Ucx {
+    /// Allows `max_shared_memory_comms` at a time. Without `shared_memory`, even comms within the
+    /// machine use UCX's network transports.
+    pub fn new(shared_memory: bool, max_shared_memory_comms: usize) -> Arc<Self> {
+        let (slots, contexts, shared_hubs) = Default::default();
+        let max_slots = max_shared_memory_comms;
+        Arc::new(Self { shared_memory, max_slots, slots, contexts, shared_hubs })
+    }
+
+    /// Loads UCX, and says what it can use together with `interface`.
+    pub fn describe(&self, interface: &str) -> Result<Description> {
+        let Library { version, path, .. } = Library::get()?;
+        let transports = self.context(interface, self.shared_memory)?.transports.clone();
+        Ok(Description { version: version.clone(), path: path.clone(), transports })
+    }
+
+    /// Loads UCX, for a comm whose socket is on `interface`.
+    pub fn offer(&self, interface: &str) -> Result<Offer> {
+        let shared_memory = self.context(interface, self.shared_memory)?.has_shared_memory();
+        Ok(Offer { host: devices::host_identity(), shared_memory })
+    }
+
+    /// Fails if the comm would use shared memory, and the process has its fill of such comms.
+    pub fn reserve(
+        self: &Arc<Self>,
+        interface: &str,
+        ours: &Offer,
+        theirs: &Offer,
+    ) -> Result<Seat> {
+        let mut slot = None;
+        if ours.shared_memory && ours == theirs {
+            let take = |used| (used < self.max_slots).then_some(used + 1);
+            self.slots.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).map_err(|_| {
+                UcxError(format!(
+                    "the process is at its limit of {} shared-memory comms (--max-shm-comms)",
+                    self.max_slots
+                ))
+            })?;
+            slot = Some(Slot(self.slots.clone()));
+        }
+        Ok(Seat { ucx: self.clone(), interface: interface.to_owned(), slot })
+    }
+
+    fn context(&self, interface: &str, shared_memory: bool) -> Result<Arc<Context>> {
+        let mut contexts = self.contexts.lock();
+        let entry = contexts.entry((interface.to_owned(), shared_memory));
+        entry.or_insert_with(|| Context::new(interface, shared_memory).map(Arc::new)).clone()
+    }
+}
+
+impl Seat {
+    /// Makes the comm's worker, or joins the shared one.
+    pub fn open(self) -> Result<UcxPath> {
+        let context = self.ucx.context(&self.interface, self.slot.is_some())?;
+        if self.slot.is_some() {
+            return Ok(UcxPath::new(Hub::start(context)?, self.slot));
+        }
+        let mut hubs = self.ucx.shared_hubs.lock();
+        let running = hubs.get(&self.interface).and_then(Weak::upgrade);
+        let channel = match running.and_then(|hub| hub.open().map(|number| (hub, number))) {
+            Some(channel) => channel,
+            None => Hub::start(context)?,
+        };
+        hubs.insert(self.interface, Arc::downgrade(&channel.0));
+        Ok(UcxPath::new(channel, None))
+    }
+}

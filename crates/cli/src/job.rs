@@ -1,0 +1,194 @@
+//! The table jobs: their flags, their cluster and their summary.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use futures_lite::future;
+use overhand_client::{
+    Client, Compression, Error, Format, LocalCluster, Output, Program, Summary, TableJob, code,
+};
+use overhand_process::{format_bytes, parse_bytes, parse_duration};
+use overhand_table::limits::MAX_PARTITIONS;
+
+use crate::cluster::ClusterArgs;
+use crate::output::{Report, USAGE, count};
+use crate::progress::Progress;
+
+#[derive(clap::Args)]
+pub struct ShuffleArgs {
+    /// Parquet files, folders or globs
+    #[arg(required = true, value_name = "INPUT")]
+    inputs: Vec<PathBuf>,
+    /// The key columns
+    #[arg(long, required = true, value_name = "K[,K]", value_delimiter = ',')]
+    on: Vec<String>,
+    #[command(flatten)]
+    pub job: JobArgs,
+}
+
+/// The flags that all table jobs have.
+#[derive(clap::Args)]
+pub struct JobArgs {
+    /// The folder to make; it appears whole or not at all
+    #[arg(long, short, value_name = "DIR")]
+    output: PathBuf,
+    /// How many files to write [default: a power of two, for about 128 MiB of input each]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_PARTITIONS)))]
+    partitions: Option<u32>,
+    /// parquet or arrow
+    #[arg(long, default_value = "parquet")]
+    format: Format,
+    /// snappy, zstd, lz4 or none [default: snappy for parquet, none for arrow]
+    #[arg(long, value_name = "CODEC")]
+    compression: Option<Compression>,
+    /// Replace an earlier result, once the new one is complete
+    #[arg(long)]
+    overwrite: bool,
+    /// Print one JSON value
+    #[arg(long)]
+    pub json: bool,
+    /// Start only once the cluster has this many workers
+    #[arg(long, value_name = "N", default_value_t = 1, help_heading = "Cluster")]
+    wait_for_workers: u32,
+    /// How long to wait for those workers, and for a scheduler file
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = parse_duration, help_heading = "Cluster")]
+    wait_timeout: Duration,
+    /// Fail before data moves if a link would use any other lane, such as sysv,posix or rc_mlx5
+    #[arg(long, value_name = "LANE[,LANE]", value_delimiter = ',', help_heading = "Cluster")]
+    require_lanes: Vec<String>,
+    #[command(flatten)]
+    cluster: ClusterArgs,
+    #[command(flatten)]
+    local: LocalArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Local cluster, started when none is named")]
+struct LocalArgs {
+    /// Worker processes [default: one for every 4 CPUs, from 2 to 8]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    workers: Option<u16>,
+    /// Transport; ucx falls back to TCP [default: ucx, or tls with --tls-cert]
+    #[arg(long, value_parser = ["ucx", "tcp", "tls"])]
+    protocol: Option<String>,
+    /// Compute threads for each worker [default: the CPUs, divided among the workers]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    nthreads: Option<u16>,
+    /// Memory for each worker, such as 4GiB [default: 80% of all, divided among the workers]
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    memory_limit: Option<u64>,
+    /// Where to spill [default: $TMPDIR, else /var/tmp]
+    #[arg(long, value_name = "DIR")]
+    local_directory: Option<PathBuf>,
+    /// The most that each worker may spill
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    spill_limit: Option<u64>,
+}
+
+impl LocalArgs {
+    fn worker_flags(&self) -> Vec<OsString> {
+        let numbers = [
+            ("nthreads", self.nthreads.map(u64::from)),
+            ("memory-limit", self.memory_limit),
+            ("spill-limit", self.spill_limit),
+        ];
+        let numbers = numbers
+            .into_iter()
+            .filter_map(|(flag, value)| Some(format!("--{flag}={}", value?).into()));
+        let folder = self
+            .local_directory
+            .as_ref()
+            .map(|path| OsString::from_iter(["--local-directory=".as_ref(), path.as_os_str()]));
+        numbers.chain(folder).collect()
+    }
+}
+
+impl JobArgs {
+    fn output(&self) -> Result<Output, Error> {
+        self.format.compression(self.compression).map_err(|error| Error::new(USAGE, error))?;
+        let mut output = Output::new(&self.output);
+        (output.partitions, output.format) = (self.partitions, self.format);
+        (output.compression, output.overwrite) = (self.compression, self.overwrite);
+        Ok(output)
+    }
+
+    async fn client(&self) -> Result<Client, Error> {
+        let LocalArgs { workers, protocol, .. } = &self.local;
+        if self.cluster.names_a_cluster()? {
+            if workers.is_some() || protocol.is_some() || !self.local.worker_flags().is_empty() {
+                tracing::warn!(
+                    "a cluster is named, so the flags for a local one, such as --workers, have no effect"
+                );
+            }
+            return self.cluster.connect(Some(self.wait_timeout)).await;
+        }
+        let program = std::env::current_exe()
+            .map(Program::new)
+            .map_err(|error| Error::new(code::CONFIG, error))?;
+        let mut cluster = LocalCluster::default();
+        cluster.workers =
+            workers.map_or(cluster.workers.max(self.wait_for_workers as usize), usize::from);
+        (cluster.protocol, cluster.net) = (protocol.clone(), self.cluster.net.clone());
+        cluster.scheduler = program.clone().arg("scheduler");
+        cluster.worker =
+            self.local.worker_flags().into_iter().fold(program.arg("worker"), Program::arg);
+        Client::local(&cluster).await
+    }
+
+    async fn run(&self, job: TableJob, verb: &str) -> Result<Report, Error> {
+        let job = job
+            .wait_for_workers(self.wait_for_workers, self.wait_timeout)
+            .require_lanes(&self.require_lanes);
+        let progress = Progress::new();
+        let work = async {
+            self.client().await?.run_watching(job, |status| progress.update(status)).await
+        };
+        let summary = future::or(work, async { match progress.show().await {} }).await?;
+        Report::new(describe(&summary, verb), &summary)
+    }
+}
+
+pub async fn shuffle(ShuffleArgs { inputs, on, job }: ShuffleArgs) -> Result<Report, Error> {
+    job.run(TableJob::shuffle(&inputs, &on, job.output()?).await?, "Shuffled").await
+}
+
+fn describe(summary: &Summary, verb: &str) -> Vec<String> {
+    let Summary { rows, seconds, transport, .. } = summary;
+    let per_second = |amount: u64| (amount as f64 / seconds) as u64;
+    let lanes = Vec::from_iter(summary.bytes_by_lane.keys().map(String::as_str)).join(", ");
+    let lanes =
+        if lanes.is_empty() || lanes == *transport { String::new() } else { format!(" ({lanes})") };
+    let mut lines = vec![
+        format!(
+            "{verb} {} into {} in {}",
+            count(*rows, "row"),
+            count(summary.partitions as u64, "partition"),
+            summary.output.display()
+        ),
+        format!(
+            "  time       {seconds:.2} s on {}: {}/s, {}/s",
+            count(summary.workers as u64, "worker"),
+            count(per_second(*rows), "row"),
+            format_bytes(per_second(summary.bytes_read))
+        ),
+        format!(
+            "  transport  {transport}{lanes}, {} between workers",
+            format_bytes(summary.bytes_sent)
+        ),
+    ];
+    lines.extend(
+        summary.fallbacks.iter().map(|fallback| format!("  fallback   {}", fallback.reason)),
+    );
+    if summary.bytes_spilled > 0 {
+        lines.push(format!("  spilled    {}", format_bytes(summary.bytes_spilled)));
+    }
+    if summary.workers_lost > 0 {
+        let lost = count(summary.workers_lost.into(), "worker");
+        lines.push(format!(
+            "  recovered  from the loss of {lost}, with {} sent again",
+            format_bytes(summary.bytes_resent)
+        ));
+    }
+    lines
+}

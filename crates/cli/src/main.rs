@@ -1,0 +1,55 @@
+//! The `overhand` program: scheduler, worker and client in one.
+
+mod args;
+mod cluster;
+mod doctor;
+mod head;
+mod job;
+mod output;
+mod progress;
+mod status;
+
+use futures_lite::future;
+use overhand_client::{Error, code};
+use overhand_process::Stop;
+
+use crate::args::Command;
+use crate::output::Report;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> anyhow::Result<()> {
+    match args::parse() {
+        Command::Scheduler(args) => overhand_process::serve(args.run()),
+        Command::Worker(args) => {
+            overhand_process::serve(args.run(overhand_worker::Functions::new()))
+        }
+        Command::Shuffle(args) => client(args.job.json, job::shuffle(args)),
+        Command::Head(args) => client(args.json, head::run(args)),
+        Command::Status(args) => client(args.json, status::status(args)),
+        Command::Cancel(args) => client(args.cluster.json, status::cancel(args)),
+        Command::Shutdown(args) => client(args.json, status::shutdown(args)),
+        Command::Doctor(args) => client(args.json, doctor::run(args)),
+    }
+}
+
+/// Runs a client's command, and exits. A signal drops the command, which undoes what it began.
+fn client(json: bool, command: impl Future<Output = Result<Report, Error>>) -> anyhow::Result<()> {
+    overhand_process::init(false);
+    let stop = overhand_process::stop_requested(None)?;
+    let outcome =
+        overhand_rt::block_on(future::or(async { Ok(command.await) }, async { Err(stop.await) }));
+    std::process::exit(match outcome {
+        Ok(Ok(report)) => report.print(json),
+        Ok(Err(error)) => output::print_failure(&error, json),
+        Err(stop) => {
+            let how = if stop == Stop::Interrupted { "interrupted" } else { "terminated" };
+            output::print_failure(
+                &Error::new(code::CANCELLED, format!("{how}; nothing was written")),
+                json,
+            );
+            stop.exit_code()
+        }
+    })
+}

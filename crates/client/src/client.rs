@@ -1,0 +1,118 @@
+//! A connection to a cluster.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_lite::future;
+use overhand_comm::{Address, CommInfo, Connection, Message};
+use overhand_net::{Outbox, Registry, scheduler_file};
+use overhand_protocol::client::{Answer, FromClient, Question};
+use overhand_protocol::{ClusterStatus, Hello, JobId};
+use overhand_rt::Task;
+
+use crate::local::Processes;
+use crate::state::{State, unexpected};
+use crate::{Error, LocalCluster, Result};
+
+const HEARTBEAT: Duration = Duration::from_secs(5);
+
+/// A connection to a cluster. Clones share it.
+///
+/// Dropping the last one cancels the client's jobs, and stops a cluster that it started.
+#[derive(Clone)]
+pub struct Client(pub(crate) Arc<Inner>);
+
+pub(crate) struct Inner {
+    pub state: Arc<State>,
+    pub info: CommInfo,
+    _talking: Task<()>,
+    pub local: Option<Processes>,
+}
+
+impl Client {
+    /// Connects to a scheduler, trying for `patience`. Dropping the future abandons the attempt.
+    pub async fn connect(
+        registry: &Registry,
+        address: &Address,
+        patience: Duration,
+    ) -> Result<Self> {
+        Self::start(dial(registry, address, patience).await?, None).await
+    }
+
+    /// Connects through a scheduler file, which has `patience` to appear. Dropping the future
+    /// abandons the attempt.
+    pub async fn connect_file(
+        registry: &Registry,
+        path: &Path,
+        patience: Duration,
+    ) -> Result<Self> {
+        Self::start(scheduler_file::connect(registry, path, patience).await?.1, None).await
+    }
+
+    /// Starts a cluster of processes on this machine. Dropping the future stops them.
+    pub async fn local(cluster: &LocalCluster) -> Result<Self> {
+        let (processes, registry, address) = cluster.start().await?;
+        Self::start(dial(&registry, &address, LocalCluster::PATIENCE).await?, Some(processes)).await
+    }
+
+    async fn start(
+        Connection { reader, mut writer }: Connection,
+        local: Option<Processes>,
+    ) -> Result<Self> {
+        let info = reader.info().clone();
+        if info.peer_role == overhand_comm::Role::Worker {
+            let what = format!("{} is a worker, not a scheduler", info.peer);
+            return Err(Error::new(crate::code::REFUSED, what));
+        }
+        writer.write(Message::new(&Hello::Client, Vec::new())?).await?;
+        let (outbox, writing) = Outbox::new(writer);
+        let state = Arc::new(State::new(outbox));
+        let shared = state.clone();
+        let talking = overhand_rt::spawn(async move {
+            let _writing = overhand_rt::spawn(writing);
+            let beating = async {
+                loop {
+                    overhand_rt::sleep(HEARTBEAT).await;
+                    shared.outbox.push(FromClient::Heartbeat);
+                }
+            };
+            future::or(shared.listen(reader), beating).await;
+        });
+        Ok(Self(Arc::new(Inner { state, info, _talking: talking, local })))
+    }
+
+    /// What carries the messages to the scheduler.
+    pub fn comm(&self) -> &CommInfo {
+        &self.0.info
+    }
+
+    /// The cluster's workers and jobs. Dropping the future has no effect.
+    pub async fn status(&self) -> Result<ClusterStatus> {
+        match self.0.state.ask(Question::Status).await? {
+            Answer::Status(status) => Ok(status),
+            _ => Err(unexpected()),
+        }
+    }
+
+    /// Cancels any client's job. It may be cancelled even if the future is dropped.
+    pub async fn cancel_job(&self, job: JobId) -> Result<()> {
+        self.0.state.ask(Question::Cancel(job)).await.map(drop)
+    }
+
+    /// Stops the scheduler and all workers. They may stop even if the future is dropped.
+    pub async fn shutdown(&self) -> Result<()> {
+        self.0.state.ask(Question::Shutdown).await.map(drop)
+    }
+}
+
+async fn dial(registry: &Registry, address: &Address, patience: Duration) -> Result<Connection> {
+    registry.connect(address, patience).await.map_err(|error| {
+        let advice = match error {
+            overhand_comm::Error::Unreachable(_) => "; check that a scheduler runs there",
+            _ => "",
+        };
+        let what = format!("cannot connect to the scheduler at {address}: {error}{advice}");
+        Error::new(&Error::from(error).code, what)
+    })
+}

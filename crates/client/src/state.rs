@@ -1,0 +1,159 @@
+//! What a client has heard from its scheduler, and the waiting for more.
+
+use std::collections::HashMap;
+
+use event_listener::Event;
+use overhand_comm::Reader;
+use overhand_net::Outbox;
+use overhand_protocol::client::{Answer, FromClient, Question, TaskNews, ToClient};
+use overhand_protocol::{JobId, JobStatus, TaskId, code};
+use parking_lot::Mutex;
+
+use crate::{Error, Result};
+
+/// The number of a question whose answer nobody waits for.
+const UNHEEDED: u64 = 0;
+
+#[derive(Default)]
+pub struct JobNews {
+    /// The last word on each task that is wanted.
+    pub tasks: HashMap<TaskId, TaskNews>,
+    pub first_failure: Option<Error>,
+    pub status: Option<JobStatus>,
+    pub ended: Option<Error>,
+}
+
+#[derive(Default)]
+pub struct News {
+    asked: u64,
+    /// An entry for each question that somebody waits on.
+    answers: HashMap<u64, Option<Result<Answer>>>,
+    pub jobs: HashMap<JobId, JobNews>,
+    lost: Option<Error>,
+}
+
+pub struct State {
+    pub outbox: Outbox<FromClient>,
+    pub news: Mutex<News>,
+    changed: Event,
+}
+
+impl State {
+    pub fn new(outbox: Outbox<FromClient>) -> Self {
+        Self { outbox, news: Mutex::default(), changed: Event::new() }
+    }
+
+    /// Waits until `look` finds something, or the scheduler is lost.
+    pub async fn until<T>(
+        &self,
+        mut look: impl FnMut(&mut News) -> Option<Result<T>>,
+    ) -> Result<T> {
+        loop {
+            let listener = {
+                let mut news = self.news.lock();
+                if let Some(found) = look(&mut news).or_else(|| news.lost.clone().map(Err)) {
+                    return found;
+                }
+                self.changed.listen()
+            };
+            listener.await;
+        }
+    }
+
+    pub async fn ask(&self, question: Question) -> Result<Answer> {
+        let number = {
+            let mut news = self.news.lock();
+            news.asked += 1;
+            let number = news.asked;
+            news.answers.insert(number, None);
+            number
+        };
+        let _asking = Asking { state: self, number };
+        self.outbox.push(FromClient::Ask(number, question));
+        self.until(|news| news.answers.get_mut(&number)?.take()).await
+    }
+
+    /// Cancels a job if it still runs, and forgets it.
+    pub fn drop_job(&self, news: &mut News, job: JobId) {
+        if news.jobs.remove(&job).is_some_and(|job| job.ended.is_none()) {
+            self.outbox.push(FromClient::Ask(UNHEEDED, Question::Cancel(job)));
+        }
+    }
+
+    pub async fn listen(&self, mut reader: Reader) {
+        let error = loop {
+            match reader.read().await.and_then(|message| message.decode::<Vec<ToClient>>()) {
+                Ok(messages) => {
+                    let mut news = self.news.lock();
+                    messages.into_iter().for_each(|message| self.hear(&mut news, message));
+                }
+                Err(error) => break error,
+            }
+            self.changed.notify(usize::MAX);
+        };
+        let what = format!("the scheduler at {} is gone: {error}", reader.info().peer);
+        self.news.lock().lost = Some(Error::new(code::CLUSTER_LOST, what));
+        self.changed.notify(usize::MAX);
+    }
+
+    fn hear(&self, news: &mut News, message: ToClient) {
+        match message {
+            ToClient::Answer(number, answer) => {
+                let accepted = accepted_job(&answer);
+                news.jobs.extend(accepted.map(|job| (job, JobNews::default())));
+                match news.answers.get_mut(&number) {
+                    Some(slot) => *slot = Some(answer),
+                    None => accepted.into_iter().for_each(|job| self.drop_job(news, job)),
+                }
+            }
+            ToClient::Task(job, task, word) => {
+                let Some(job) = news.jobs.get_mut(&job) else { return };
+                if let TaskNews::Failed(failure) = &word {
+                    job.first_failure.get_or_insert_with(|| Error::clone(failure));
+                }
+                // A result that has been released since has no entry.
+                if matches!(word, TaskNews::Receipt(..)) || job.tasks.contains_key(&task) {
+                    job.tasks.insert(task, word);
+                }
+            }
+            ToClient::Progress(status) => news
+                .jobs
+                .get_mut(&status.id)
+                .into_iter()
+                .for_each(|job| job.status = Some((*status).clone())),
+            ToClient::Ended(job, failure) => news
+                .jobs
+                .get_mut(&job)
+                .into_iter()
+                .for_each(|job| job.ended = Some(failure.clone())),
+        }
+    }
+}
+
+fn accepted_job(answer: &Result<Answer>) -> Option<JobId> {
+    match answer {
+        Ok(Answer::Accepted(job)) => Some(*job),
+        _ => None,
+    }
+}
+
+/// Forgets a question when its future goes. A job that it started must not run on unseen.
+struct Asking<'a> {
+    state: &'a State,
+    number: u64,
+}
+
+impl Drop for Asking<'_> {
+    fn drop(&mut self) {
+        let mut news = self.state.news.lock();
+        if let Some(job) =
+            news.answers.remove(&self.number).flatten().as_ref().and_then(accepted_job)
+        {
+            self.state.drop_job(&mut news, job);
+        }
+    }
+}
+
+pub fn unexpected() -> Error {
+    Error::new(code::INTERNAL, "the scheduler's answer does not fit the question")
+}

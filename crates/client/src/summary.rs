@@ -1,0 +1,99 @@
+//! What a finished table job reports.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use overhand_comm::CommInfo;
+use overhand_protocol::table::PartReceipt;
+use overhand_protocol::{JobState, JobStatus};
+use serde::Serialize;
+
+/// A finished table job. It serializes to the JSON that `--json` prints.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Always done.
+    pub state: JobState,
+    /// The folder that was made.
+    pub output: PathBuf,
+    /// The rows written.
+    pub rows: u64,
+    /// The parts written.
+    pub partitions: usize,
+    /// The workers that took part to the end.
+    pub workers: usize,
+    /// From the start of planning to the appearance of the output.
+    pub seconds: f64,
+    /// The seconds of each phase.
+    pub phases: BTreeMap<String, f64>,
+    /// The rows of the largest part.
+    pub largest_partition_rows: u64,
+    /// An estimate of the input's decoded size.
+    pub bytes_read: u64,
+    /// `ucx`, `tcp`, `tls` or `mixed`: what carried the shards. If none left its worker, what
+    /// carried the client's messages.
+    pub transport: String,
+    /// Shards that went from one worker to another.
+    pub bytes_sent: u64,
+    /// The part of them that was sent because of a loss.
+    pub bytes_resent: u64,
+    /// The bytes sent, by the UCX lanes or the other transport that carried them.
+    pub bytes_by_lane: BTreeMap<String, u64>,
+    /// Why links used TCP instead of UCX.
+    pub fallbacks: Vec<Fallback>,
+    /// What workers wrote to their spill folders.
+    pub bytes_spilled: u64,
+    /// The workers that were lost during the job.
+    pub workers_lost: u32,
+}
+
+/// One reason for which links used TCP instead of UCX.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Fallback {
+    /// The reason.
+    pub reason: String,
+    /// The shards that those links carried.
+    pub bytes: u64,
+}
+
+impl Summary {
+    pub(crate) fn new(
+        output: PathBuf,
+        status: JobStatus,
+        parts: &[PartReceipt],
+        own: &CommInfo,
+    ) -> Self {
+        let JobStatus { state, phases, workers, workers_lost, mut traffic, .. } = status;
+        if traffic.transports.is_empty() {
+            traffic.transports.insert(own.transport.clone());
+            traffic.fallbacks.extend(own.fallback.clone().map(|reason| (reason, 0)));
+        }
+        Self {
+            state,
+            output,
+            rows: parts.iter().map(|part| part.rows).sum(),
+            partitions: parts.len(),
+            workers,
+            seconds: 0.0,
+            phases: phases.into_iter().map(|phase| (phase.name, phase.seconds)).collect(),
+            largest_partition_rows: parts.iter().map(|part| part.rows).max().unwrap_or(0),
+            bytes_read: 0,
+            transport: if traffic.transports.len() > 1 {
+                "mixed".to_owned()
+            } else {
+                traffic.transports.into_iter().collect()
+            },
+            bytes_sent: traffic.bytes_sent,
+            bytes_resent: traffic.bytes_resent,
+            bytes_by_lane: traffic.bytes_by_lane,
+            fallbacks: traffic
+                .fallbacks
+                .into_iter()
+                .map(|(reason, bytes)| Fallback { reason, bytes })
+                .collect(),
+            bytes_spilled: traffic.bytes_spilled,
+            workers_lost,
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! The handshake as a pure state machine: a record goes in, a reply comes out.
+//!
+//! The sides swap challenges, then proofs. The connector proves first, so a stranger learns
+//! nothing from a listener, not even a proof to guess the token from.
+
+use bytes::Bytes;
+
+use super::record::{Kind, Record};
+use super::{PeerInfo, Side};
+use crate::{Error, Result, Token, decode, encode};
+
+const PROOF_BYTES: usize = 32;
+type Challenge = [u8; 32];
+
+enum Step {
+    AwaitChallenge,
+    AwaitProof(Challenge),
+    Done(PeerInfo),
+    Failed,
+}
+
+pub struct Machine {
+    side: Side,
+    token: Token,
+    challenge: Challenge,
+    info: Bytes,
+    step: Step,
+}
+
+impl Machine {
+    /// The machine, and what it says first.
+    pub fn new(
+        side: Side,
+        token: Token,
+        challenge: Challenge,
+        ours: &PeerInfo,
+    ) -> Result<(Self, Option<Record>)> {
+        let first = (side == Side::Connector).then(|| Record::new(Kind::Challenge, &challenge));
+        let info = encode(ours)?;
+        Ok((Self { side, token, challenge, info, step: Step::AwaitChallenge }, first))
+    }
+
+    /// The peer, once it has proved the token.
+    pub fn peer(&self) -> Option<&PeerInfo> {
+        match &self.step {
+            Step::Done(peer) => Some(peer),
+            _ => None,
+        }
+    }
+
+    /// After an error, every later record is an error too.
+    pub fn on_record(&mut self, record: Record) -> Result<Option<Record>> {
+        match std::mem::replace(&mut self.step, Step::Failed) {
+            Step::AwaitChallenge => {
+                let theirs = Challenge::try_from(record.expect(Kind::Challenge)?)
+                    .map_err(|_| Error::Protocol("a challenge has the wrong length".to_owned()))?;
+                self.step = Step::AwaitProof(theirs);
+                Ok(Some(match self.side {
+                    Side::Connector => self.proof(&theirs),
+                    Side::Listener => Record::new(Kind::Challenge, &self.challenge),
+                }))
+            }
+            Step::AwaitProof(theirs) => {
+                self.step = Step::Done(self.verify(&theirs, &record.expect(Kind::Proof)?)?);
+                Ok((self.side == Side::Listener).then(|| self.proof(&theirs)))
+            }
+            Step::Done(_) | Step::Failed => {
+                Err(Error::Protocol("a greeting came after the handshake".to_owned()))
+            }
+        }
+    }
+
+    fn proof(&self, theirs: &Challenge) -> Record {
+        let proof = self.token.prove(&claim(self.side, &self.challenge, theirs, &self.info));
+        Record { kind: Kind::Proof, body: [proof.as_ref(), &self.info].concat() }
+    }
+
+    fn verify(&self, theirs: &Challenge, body: &[u8]) -> Result<PeerInfo> {
+        let prover = match self.side {
+            Side::Connector => Side::Listener,
+            Side::Listener => Side::Connector,
+        };
+        let (proof, info) = body.split_at(PROOF_BYTES.min(body.len()));
+        if !self.token.accepts(&claim(prover, theirs, &self.challenge, info), proof) {
+            return Err(Error::Refused(
+                "the cluster tokens differ; give every process the same --token-file or \
+                 OVERHAND_TOKEN"
+                    .to_owned(),
+            ));
+        }
+        let peer: PeerInfo = decode(info)?;
+        if peer.limits.window_bytes == 0 || peer.limits.window_messages == 0 {
+            return Err(Error::Protocol("the peer's window is empty".to_owned()));
+        }
+        Ok(peer)
+    }
+}
+
+/// What a proof covers. The side keeps it from being reflected, the challenges from being replayed.
+fn claim(prover: Side, own: &Challenge, other: &Challenge, info: &[u8]) -> Vec<u8> {
+    let label: &[u8] = match prover {
+        Side::Connector => b"overhand C",
+        Side::Listener => b"overhand L",
+    };
+    [label, own, other, info].concat()
+}

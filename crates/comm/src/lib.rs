@@ -1,0 +1,25 @@
+//! The [`Comm`] trait, and the protocols that keep its promises.
+//!
+//! A [`Message`] is a list of frames. Messages arrive whole, once and in order, or the comm fails
+//! and says why. Programs use a [`Connection`]; a backend implements [`Comm`], [`Listener`] and
+//! [`Connector`]. A backend that has a byte stream gets all of `Comm` from [`handshake`] and
+//! [`session`].
+
+mod address;
+mod connection;
+mod error;
+pub mod handshake;
+mod limits;
+mod message;
+pub mod session;
+mod token;
+mod traits;
+
+pub use address::Address;
+pub use async_trait::async_trait;
+pub use connection::{Connection, Reader, Writer};
+pub use error::{Error, Result};
+pub use limits::Limits;
+pub use message::{Frame, Message, decode, encode};
+pub use token::Token;
+pub use traits::{Backend, Comm, CommInfo, Connector, Listener, Role, Stream};

@@ -1,0 +1,196 @@
+//! Requests and replies on one comm, many at a time.
+
+use std::collections::HashMap;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use futures_channel::oneshot;
+use overhand_comm::{CommInfo, Connection, Error, Frame, Message, Reader, Result, Writer};
+use overhand_rt::Task;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<T> {
+    /// Pairs a reply with its request.
+    id: u64,
+    body: T,
+}
+
+struct Calls<Reply> {
+    made: u64,
+    waiting: HashMap<u64, oneshot::Sender<(Reply, Vec<Frame>)>>,
+    failure: Option<Error>,
+}
+
+impl<Reply> Calls<Reply> {
+    fn fail(&mut self, error: Error) {
+        self.failure.get_or_insert(error);
+        self.waiting.clear();
+    }
+}
+
+/// The asking end of a comm. Dropping it aborts the comm.
+pub struct Link<Request, Reply> {
+    info: CommInfo,
+    writer: async_lock::Mutex<Writer>,
+    calls: Arc<Mutex<Calls<Reply>>>,
+    /// Ends the comm without the writer, whose holder may be waiting for the window.
+    stop: async_channel::Sender<()>,
+    _reading: Task<()>,
+    _request: PhantomData<fn(Request)>,
+}
+
+impl<Request: Serialize, Reply: DeserializeOwned + Send + 'static> Link<Request, Reply> {
+    pub(crate) fn new(Connection { mut reader, writer }: Connection) -> Self {
+        let calls = Arc::new(Mutex::new(Calls { made: 0, waiting: HashMap::new(), failure: None }));
+        let (stop, stopped) = async_channel::bounded(1);
+        let shared = calls.clone();
+        let reading = overhand_rt::spawn(async move {
+            let stopped = async {
+                let _ = stopped.recv().await;
+                Error::Aborted
+            };
+            let error = futures_lite::future::or(stopped, read_replies(&mut reader, &shared)).await;
+            shared.lock().fail(error);
+            reader.abort();
+        });
+        let info = writer.info().clone();
+        Self { info, writer: writer.into(), calls, stop, _reading: reading, _request: PhantomData }
+    }
+
+    /// Who is at each end, and what carries the messages.
+    pub fn info(&self) -> &CommInfo {
+        &self.info
+    }
+
+    /// Why the link has ended, if it has.
+    pub fn failure(&self) -> Option<Error> {
+        self.calls.lock().failure.clone()
+    }
+
+    /// Fails every call, at once.
+    pub fn abort(&self) {
+        self.calls.lock().fail(Error::Aborted);
+        self.stop.close();
+    }
+
+    /// Sends a request that has no reply. Dropping the future sends all of it or none.
+    pub async fn tell(&self, request: Request, frames: Vec<Frame>) -> Result<()> {
+        self.write(0, request, frames).await
+    }
+
+    /// Sends a request and waits for its reply. If the future is dropped, the reply is too.
+    pub async fn ask(&self, request: Request, frames: Vec<Frame>) -> Result<(Reply, Vec<Frame>)> {
+        let (sender, reply) = oneshot::channel();
+        let id = {
+            let mut calls = self.calls.lock();
+            calls.failure.clone().map_or(Ok(()), Err)?;
+            calls.made += 1;
+            let id = calls.made;
+            calls.waiting.insert(id, sender);
+            id
+        };
+        let _entry = Entry { calls: &self.calls, id };
+        self.write(id, request, frames).await?;
+        reply.await.map_err(|_| self.failure().unwrap_or(Error::Aborted))
+    }
+
+    async fn write(&self, id: u64, body: Request, frames: Vec<Frame>) -> Result<()> {
+        let message = Message::new(&Envelope { id, body }, frames)?;
+        let written = self.writer.lock().await.write(message).await;
+        written.map_err(|error| self.failure().unwrap_or(error))
+    }
+}
+
+/// Forgets a call when its future goes.
+struct Entry<'a, Reply> {
+    calls: &'a Mutex<Calls<Reply>>,
+    id: u64,
+}
+
+impl<Reply> Drop for Entry<'_, Reply> {
+    fn drop(&mut self) {
+        self.calls.lock().waiting.remove(&self.id);
+    }
+}
+
+async fn read_replies<Reply: DeserializeOwned>(
+    reader: &mut Reader,
+    calls: &Mutex<Calls<Reply>>,
+) -> Error {
+    loop {
+        match reader.read().await.and_then(open) {
+            Ok((Envelope { id, body }, frames)) => {
+                if let Some(caller) = calls.lock().waiting.remove(&id) {
+                    let _ = caller.send((body, frames));
+                }
+            }
+            Err(error) => return error,
+        }
+    }
+}
+
+fn open<T: DeserializeOwned>(message: Message) -> Result<(Envelope<T>, Vec<Frame>)> {
+    Ok((message.decode()?, message.frames))
+}
+
+/// The first message on an accepted comm. Empty ones are sent straight back until then, which lets
+/// `overhand doctor` time the path to any listener. Dropping the future may lose an echo.
+pub async fn first_message(connection: &mut Connection) -> Result<Message> {
+    loop {
+        match connection.reader.read().await? {
+            echo if echo.header.is_empty() => connection.writer.write(echo).await?,
+            message => return Ok(message),
+        }
+    }
+}
+
+/// The answering end of a [`Link`]. Dropping it aborts the comm.
+pub struct Requests {
+    first: Option<Message>,
+    reader: Reader,
+    writer: Arc<async_lock::Mutex<Writer>>,
+}
+
+impl Requests {
+    /// Serves an accepted comm, once its first request has come. Dropping the future aborts it.
+    pub async fn new(mut connection: Connection) -> Result<Self> {
+        let first = Some(first_message(&mut connection).await?);
+        Ok(Self { first, reader: connection.reader, writer: Arc::new(connection.writer.into()) })
+    }
+
+    /// The next request. Dropping the future loses nothing.
+    pub async fn next<T: DeserializeOwned>(&mut self) -> Result<(T, Vec<Frame>, Replier)> {
+        let message = match self.first.take() {
+            Some(message) => message,
+            None => self.reader.read().await?,
+        };
+        let (Envelope { id, body }, frames) = open(message)?;
+        Ok((body, frames, Replier { id, writer: self.writer.clone() }))
+    }
+}
+
+impl Drop for Requests {
+    fn drop(&mut self) {
+        self.reader.abort();
+    }
+}
+
+/// The right to answer one request.
+pub struct Replier {
+    id: u64,
+    writer: Arc<async_lock::Mutex<Writer>>,
+}
+
+impl Replier {
+    /// Sends the reply. One that cannot be sent ends the comm, so that the caller does not wait.
+    pub async fn reply(self, body: impl Serialize, frames: Vec<Frame>) {
+        let message = Message::new(&Envelope { id: self.id, body }, frames);
+        let mut writer = self.writer.lock().await;
+        if async { writer.write(message?).await }.await.is_err() {
+            writer.abort();
+        }
+    }
+}

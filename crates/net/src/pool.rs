@@ -1,0 +1,91 @@
+//! One link for each peer, dialled on first use and again after it fails.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use dashmap::DashMap;
+use futures_lite::future;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use overhand_comm::{Address, Error, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Link, Registry};
+
+type Dial<T> = Shared<BoxFuture<'static, Result<Arc<T>>>>;
+
+struct Entry<Request, Reply> {
+    link: Dial<Link<Request, Reply>>,
+    /// Closing it ends a dial that is under way.
+    dialling: async_channel::Sender<()>,
+    /// UCX stalled on an earlier link, though its socket lived.
+    avoids_ucx: bool,
+}
+
+/// Links to peers, by address.
+pub struct Pool<Request, Reply> {
+    registry: Registry,
+    patience: Duration,
+    entries: DashMap<Address, Entry<Request, Reply>>,
+}
+
+impl<Request, Reply> Pool<Request, Reply>
+where
+    Request: Serialize + 'static,
+    Reply: DeserializeOwned + Send + 'static,
+{
+    /// A pool whose dials go on for `patience`.
+    pub fn new(registry: Registry, patience: Duration) -> Self {
+        Self { registry, patience, entries: DashMap::new() }
+    }
+
+    /// The link to a peer. Callers share one dial, which goes on if they drop their futures.
+    pub async fn get(&self, address: &Address) -> Result<Arc<Link<Request, Reply>>> {
+        let link = {
+            let mut entry =
+                self.entries.entry(address.clone()).or_insert_with(|| self.dial(address, false));
+            let failure = match entry.link.clone().now_or_never() {
+                Some(Ok(link)) => {
+                    link.failure().map(|error| (error, link.info().transport == "ucx"))
+                }
+                Some(Err(error)) => Some((error, false)),
+                None => None,
+            };
+            if let Some((error, on_ucx)) = failure {
+                let stalled =
+                    on_ucx && matches!(error, Error::Stalled(_)) && self.registry.fallback;
+                if stalled {
+                    tracing::warn!("using TCP instead of UCX to {address}: {error}");
+                }
+                *entry = self.dial(address, stalled || entry.avoids_ucx);
+            }
+            entry.link.clone()
+        };
+        link.await
+    }
+
+    /// Ends the link to a peer that is known to be gone, and fails all calls on it.
+    pub fn evict(&self, address: &Address) {
+        if let Some((_, entry)) = self.entries.remove(address) {
+            entry.dialling.close();
+            overhand_rt::spawn(entry.link.map(|link| _ = link.inspect(|link| link.abort())))
+                .detach();
+        }
+    }
+
+    fn dial(&self, address: &Address, avoids_ucx: bool) -> Entry<Request, Reply> {
+        let (registry, patience, mut address) =
+            (self.registry.clone(), self.patience, address.clone());
+        if avoids_ucx {
+            address.scheme = "tcp".to_owned();
+        }
+        let (dialling, evicted) = async_channel::bounded(1);
+        let link = overhand_rt::spawn(async move {
+            let evicted = evicted.recv().map(|_| Err(Error::Aborted));
+            let connection = future::or(evicted, registry.connect(&address, patience)).await?;
+            Ok(Arc::new(Link::new(connection)))
+        });
+        Entry { link: link.boxed().shared(), dialling, avoids_ucx }
+    }
+}

@@ -1,0 +1,110 @@
+//! Finds the backend for an address, and retries connects.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use overhand_comm::{Address, Backend, Connection, Error, Limits, Listener, Result, Role, Token};
+use overhand_comm_tcp::Tls;
+
+use crate::backend::SocketBackend;
+
+const FIRST_RETRY: Duration = Duration::from_millis(10);
+const LONGEST_RETRY: Duration = Duration::from_secs(1);
+
+/// How the built-in backends behave.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The cluster's secret.
+    pub token: Token,
+    /// What this process accepts.
+    pub limits: Limits,
+    /// With this, `tls://` is the only scheme, so no data can leave it.
+    pub tls: Option<Tls>,
+    /// Whether a `ucx://` comm may go on as TCP. On by default.
+    pub fallback: bool,
+    /// Whether UCX may use shared memory. On by default.
+    pub shared_memory: bool,
+    /// How many comms may use shared memory at a time. Each costs about 4 MiB and 9 descriptors.
+    pub max_shared_memory_comms: usize,
+}
+
+impl Settings {
+    pub(crate) const DEFAULT_SHARED_MEMORY_COMMS: usize = 16;
+
+    /// The defaults.
+    pub fn new(token: Token) -> Self {
+        Self {
+            token,
+            limits: Limits::default(),
+            tls: None,
+            fallback: true,
+            shared_memory: true,
+            max_shared_memory_comms: Self::DEFAULT_SHARED_MEMORY_COMMS,
+        }
+    }
+}
+
+/// The backends that a process can use, by scheme. Clones share them.
+#[derive(Clone, Default)]
+pub struct Registry {
+    backends: BTreeMap<String, Arc<dyn Backend>>,
+    pub(crate) fallback: bool,
+}
+
+impl Registry {
+    /// A registry of `ucx` and `tcp`, or of `tls` alone.
+    pub fn new(role: Role, settings: &Settings) -> Self {
+        let schemes: &[_] = if settings.tls.is_some() { &["tls"] } else { &["ucx", "tcp"] };
+        let mut registry = Self { fallback: settings.fallback, ..Self::default() };
+        for scheme in schemes {
+            registry.register(scheme, SocketBackend::new(scheme, role, settings.clone()));
+        }
+        registry
+    }
+
+    /// Adds a backend, or replaces the one that has its scheme.
+    pub fn register(&mut self, scheme: &str, backend: impl Backend + 'static) {
+        self.backends.insert(scheme.to_owned(), Arc::new(backend));
+    }
+
+    /// Starts to listen. Dropping the future leaves nothing bound.
+    pub async fn listen(&self, address: &Address) -> Result<Box<dyn Listener>> {
+        self.backend(address)?.listen(address).await
+    }
+
+    /// Connects, trying again with jittered backoff for `patience`. A refusal is final at once.
+    /// Dropping the future abandons the attempt.
+    pub async fn connect(&self, address: &Address, patience: Duration) -> Result<Connection> {
+        let backend = self.backend(address)?;
+        let started = Instant::now();
+        let mut cause = "it did not answer".to_owned();
+        let attempts = async {
+            let mut pause = FIRST_RETRY;
+            loop {
+                match backend.connect(address).await {
+                    Err(Error::Unreachable(why)) => cause = why,
+                    outcome => return outcome,
+                }
+                overhand_rt::sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
+                pause = LONGEST_RETRY.min(pause * 2);
+            }
+        };
+        overhand_rt::timeout(patience, attempts).await.unwrap_or_else(|| {
+            let seconds = started.elapsed().as_secs_f64();
+            Err(Error::Unreachable(format!("{cause}; gave up after {seconds:.0} s")))
+        })
+    }
+
+    fn backend(&self, address: &Address) -> Result<&dyn Backend> {
+        self.backends.get(&address.scheme).map(Arc::as_ref).ok_or_else(|| {
+            let known = Vec::from_iter(self.backends.keys().map(|scheme| format!("{scheme}://")));
+            Error::Config(match address.scheme.as_str() {
+                "tls" => "tls:// needs --tls-ca-file and --tls-cert".to_owned(),
+                _ if known == ["tls://"] => format!("{address} is not encrypted; use tls://"),
+                other => format!("{other}:// is not a known protocol; use {}", known.join(" or ")),
+            })
+        })
+    }
+}

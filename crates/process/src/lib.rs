@@ -1,0 +1,13 @@
+//! What Overhand's programs have in common: logging, signals, child processes and flag values.
+
+mod child;
+mod logging;
+mod machine;
+mod stop;
+mod values;
+
+pub use child::Child;
+pub use logging::{init, printable, route_log};
+pub use machine::{cpus, host_name, memory_bytes};
+pub use stop::{Stop, Tether, serve, stop_requested};
+pub use values::{format_bytes, parse_bytes, parse_duration};

@@ -1,0 +1,109 @@
+//! Sets a program up: its log on standard error, its panics and its descriptor limit.
+
+use std::borrow::Cow;
+use std::fmt::{self, Write as _};
+use std::io::Write as _;
+use std::sync::OnceLock;
+use std::time::SystemTime;
+
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tracing::field::{Field, Visit};
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+
+type Route = Box<dyn Fn(&mut dyn FnMut()) + Send + Sync>;
+static ROUTE: OnceLock<Route> = OnceLock::new();
+
+/// Starts the log, at the levels that `OVERHAND_LOG` names. A server also logs what goes well, and
+/// gives the time.
+pub fn init(server: bool) {
+    let asked =
+        std::env::var("OVERHAND_LOG").ok().and_then(|levels| levels.parse::<Targets>().ok());
+    let levels = asked.unwrap_or_else(|| {
+        Targets::new().with_default(if server { Level::INFO } else { Level::WARN })
+    });
+    let _ = tracing::subscriber::set_global_default(
+        tracing_subscriber::registry().with(levels).with(Lines { timed: server }),
+    );
+    std::panic::set_hook(Box::new(|panic| {
+        // Decoders panic on damaged files. That is caught, and reported with the file's name.
+        let in_decoder = panic
+            .location()
+            .is_some_and(|at| ["/parquet-", "/arrow-"].iter().any(|name| at.file().contains(name)));
+        match std::thread::current().name() {
+            // Nobody would notice a dead async task, and its peers would wait for ever.
+            Some("overhand-io") => {
+                tracing::error!("{panic}");
+                std::process::abort();
+            }
+            _ if in_decoder => tracing::debug!("{panic}"),
+            _ => tracing::error!("{panic}"),
+        }
+    }));
+    // Each peer takes a few descriptors, and the usual soft limit is 1,024.
+    let limit = getrlimit(Resource::Nofile);
+    let _ =
+        setrlimit(Resource::Nofile, rustix::process::Rlimit { current: limit.maximum, ..limit });
+}
+
+/// Has each log line written inside `around`, which can clear a progress bar first.
+pub fn route_log(around: impl Fn(&mut dyn FnMut()) + Send + Sync + 'static) {
+    let _ = ROUTE.set(Box::new(around));
+}
+
+/// Escapes what a terminal would obey, so that names and data stay text, on one line.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let obeyed =
+        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(obeyed) {
+        return text.into();
+    }
+    text.chars()
+        .map(|c| if obeyed(c) { c.escape_default().to_string() } else { c.to_string() })
+        .collect()
+}
+
+struct Lines {
+    timed: bool,
+}
+
+impl<S: Subscriber> Layer<S> for Lines {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let mut message = Message(String::new());
+        event.record(&mut message);
+        let level = match *event.metadata().level() {
+            Level::ERROR => "error",
+            Level::WARN => "warning",
+            Level::INFO => "info",
+            _ => "debug",
+        };
+        let time = if self.timed {
+            format!("{} ", humantime::format_rfc3339_millis(SystemTime::now()))
+        } else {
+            String::new()
+        };
+        let line = format!("{time}{level}: {}\n", printable(&message.0));
+        let mut write = || _ = std::io::stderr().write_all(line.as_bytes());
+        match ROUTE.get() {
+            Some(around) => around(&mut write),
+            None => write(),
+        }
+    }
+}
+
+struct Message(String);
+
+impl Visit for Message {
+    fn record_debug(&mut self, _: &Field, value: &dyn fmt::Debug) {
+        let _ = write!(self.0, "{value:?}");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn control_characters_are_escaped_and_scripts_are_not() {
+        assert_eq!(super::printable("a\x1b[2J\nü\u{202e}日"), "a\\u{1b}[2J\\nü\\u{202e}日");
+    }
+}

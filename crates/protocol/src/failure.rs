@@ -1,0 +1,86 @@
+//! Why a task, a job or a request failed.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// The values of [`Failure::code`] that the cluster itself gives. Tables add their own.
+pub mod code {
+    /// The job or task was cancelled.
+    pub const CANCELLED: &str = "cancelled";
+    /// The scheduler, or every worker, was lost during the job. It is worth another try.
+    pub const CLUSTER_LOST: &str = "cluster_lost";
+    /// No comm could be made.
+    pub const UNREACHABLE: &str = "unreachable";
+    /// A peer refused the comm.
+    pub const REFUSED: &str = "refused";
+    /// A setting is unusable.
+    pub const CONFIG: &str = "bad_config";
+    /// Too few workers joined in time.
+    pub const NO_WORKERS: &str = "no_workers";
+    /// The graph cannot be run.
+    pub const BAD_GRAPH: &str = "bad_graph";
+    /// No such job or worker.
+    pub const NOT_FOUND: &str = "not_found";
+    /// A task's function returned an error or panicked.
+    pub const TASK_FAILED: &str = "task_failed";
+    /// Too many workers died while they ran the task.
+    pub const TASK_KILLS_WORKERS: &str = "task_kills_workers";
+    /// Data that cannot be computed again was lost with its worker.
+    pub const DATA_LOST: &str = "data_lost";
+    /// A link would use a lane that the job does not allow.
+    pub const LANES: &str = "lanes";
+    /// A worker has no room for the job's data.
+    pub const NO_ROOM: &str = "no_room";
+    /// A fault in Overhand.
+    pub const INTERNAL: &str = "internal";
+}
+
+/// What went wrong, and where.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+#[non_exhaustive]
+pub struct Failure {
+    /// A stable name for the kind of failure.
+    pub code: String,
+    /// What happened, and what to do about it.
+    pub message: String,
+    /// The name of the worker that it happened on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worker: Option<String>,
+    /// The file or folder concerned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path: Option<PathBuf>,
+}
+
+impl Failure {
+    /// A failure that concerns no particular worker or file.
+    pub fn new(code: &str, message: impl Display) -> Self {
+        Self { code: code.to_owned(), message: message.to_string(), worker: None, path: None }
+    }
+
+    /// The same failure, about a file or folder.
+    pub fn at(self, path: Option<PathBuf>) -> Self {
+        // A path that is not UTF-8 could not be sent.
+        Self { path: path.map(|path| path.to_string_lossy().into_owned().into()), ..self }
+    }
+
+    /// The same failure, on a worker.
+    pub fn on(self, worker: &str) -> Self {
+        Self { worker: Some(worker.to_owned()), ..self }
+    }
+}
+
+impl From<overhand_comm::Error> for Failure {
+    fn from(error: overhand_comm::Error) -> Self {
+        use overhand_comm::Error;
+        let code = match error {
+            Error::Refused(_) => code::REFUSED,
+            Error::Config(_) => code::CONFIG,
+            Error::Protocol(_) | Error::TooLarge(_) => code::INTERNAL,
+            _ => code::UNREACHABLE,
+        };
+        Self::new(code, error)
+    }
+}

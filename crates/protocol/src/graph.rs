@@ -1,0 +1,126 @@
+//! Jobs and their task graphs, as clients describe them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{TaskId, WorkerId};
+
+/// Amounts of named things, such as `GPU=1`.
+pub type Resources = BTreeMap<String, u32>;
+
+/// A job. More tasks can be added to it until it ends.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct JobSpec {
+    /// What `status` calls it.
+    pub name: String,
+    /// A table job's plan, which each worker gets once. The scheduler does not look inside.
+    pub plan: Option<Bytes>,
+    /// The number of partitions of each exchange.
+    pub exchanges: Vec<u32>,
+    /// The job starts once this many workers are ready for it.
+    pub min_workers: u32,
+    /// How long the job waits for workers, at first and after losing them all. `None` is for ever.
+    pub patience: Option<Duration>,
+    /// If any are named, no link between workers may use another lane.
+    pub required_lanes: Vec<String>,
+    /// Its first tasks, which include all that belong to an exchange.
+    pub graph: Graph,
+}
+
+/// Tasks. They may depend on each other, and on those that the job already has.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Graph {
+    /// What the tasks' `kind` counts in.
+    pub kinds: Vec<Kind>,
+    /// In any order.
+    pub tasks: Vec<TaskSpec>,
+}
+
+/// What tasks have in common that run alike.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Kind {
+    /// A name that workers have registered.
+    pub function: String,
+    /// What each task holds while it runs.
+    pub resources: Resources,
+}
+
+impl Kind {
+    /// A function that needs no resources.
+    pub fn new(function: &str) -> Self {
+        Self { function: function.to_owned(), resources: Resources::new() }
+    }
+}
+
+/// One call of a function.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TaskSpec {
+    /// Unique within the job.
+    pub id: TaskId,
+    /// An index into the graph's kinds.
+    pub kind: u32,
+    /// The function's arguments.
+    #[serde(default, skip_serializing_if = "Bytes::is_empty")]
+    pub args: Bytes,
+    /// The tasks whose results are its inputs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deps: Vec<TaskId>,
+    /// Where it runs.
+    #[serde(default, skip_serializing_if = "Role::is_anywhere")]
+    pub role: Role,
+    /// What the client wants of it. A task runs only if it is wanted, or a wanted one needs it.
+    pub keep: Keep,
+}
+
+/// Where a task runs.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    /// Where the scheduler sees fit.
+    #[default]
+    Anywhere,
+    /// On one worker, and nowhere if that is lost.
+    On(WorkerId),
+    /// Anywhere. It pushes shards to the exchange's owners, and has no result.
+    Split {
+        /// An index into the job's exchanges.
+        exchange: u32,
+        /// Its place in the input. An exchange's pieces are listed in order, from 0.
+        piece: u32,
+    },
+    /// On the partition's owner, once every split has delivered.
+    Assemble {
+        /// An index into the job's exchanges.
+        exchange: u32,
+        /// Each has one such task.
+        partition: u32,
+    },
+    /// Nowhere: the client has already put its result on a worker, under
+    /// [`scattered_run`](crate::peer::scattered_run).
+    Data {
+        /// Where it is.
+        worker: WorkerId,
+        /// Its size.
+        bytes: u64,
+    },
+}
+
+impl Role {
+    fn is_anywhere(&self) -> bool {
+        *self == Self::Anywhere
+    }
+}
+
+/// What a client wants of a task.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Keep {
+    /// Nothing: the result goes once its dependants have it.
+    Nothing,
+    /// The result stays on the workers until the client releases it.
+    Result,
+    /// The task's work is on disk. Its result is a short receipt, which goes to the client and
+    /// outlives the worker. No task can depend on it.
+    Receipt,
+}

@@ -1,0 +1,74 @@
+//! Requests to a worker, from other workers and from clients. All data moves this way.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Failure, JobId, RunId, TaskId, WorkerId};
+
+/// The name of data that a client scatters. It is apart from every run that a scheduler names.
+pub fn scattered_run(job: JobId, task: TaskId) -> RunId {
+    RunId(1 << 63 | job.0 << 32 | u64::from(task.0))
+}
+
+/// A request to a worker.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Request {
+    /// Asks for credit. The reply, [`Reply::Credit`], comes when there is room for the bytes.
+    Reserve {
+        /// The sender.
+        from: WorkerId,
+        /// The size of the frame that it will push.
+        bytes: u64,
+    },
+    /// Spends a credit on one frame of shards. It has no reply.
+    Push(u64, Parcel),
+    /// Ends a piece. The reply says that all its shards are stored.
+    Seal(Seal),
+    /// Gets results, one in each frame of the reply.
+    Fetch(Vec<RunId>),
+}
+
+/// A worker's reply.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Reply {
+    /// It is done.
+    Done,
+    /// A credit, to spend on the same comm.
+    Credit(u64),
+    /// The worker no longer has the job or the result.
+    Gone,
+    /// The request cannot be met.
+    Failed(Failure),
+}
+
+/// One piece's way into one exchange.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    /// The job.
+    pub job: JobId,
+    /// The exchange.
+    pub exchange: u32,
+    /// The piece.
+    pub piece: u32,
+    /// The epoch of the owners that the sender used.
+    pub epoch: u32,
+}
+
+/// Describes a frame of shards.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Parcel {
+    /// Their piece.
+    pub origin: Origin,
+    /// Their batch within the piece.
+    pub batch: u32,
+    /// Each shard's partition, rows and bytes, in the frame's order.
+    pub shards: Vec<(u32, u32, u64)>,
+}
+
+/// What a piece sent to one owner in all.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Seal {
+    /// The piece.
+    pub origin: Origin,
+    /// Each of the owner's partitions that the run covered, with its rows, which may be 0.
+    pub rows: Vec<(u32, u64)>,
+}

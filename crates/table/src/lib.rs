@@ -1,0 +1,22 @@
+//! Reads, partitions and writes Arrow tables. Nothing here touches the network.
+//!
+//! Between reading and writing, columns have *plain* types (see [`TableSchema`]), and rows travel
+//! as *shards*: one buffer for the rows of one batch that belong to one partition.
+
+mod error;
+mod hash;
+mod input;
+pub mod limits;
+mod output;
+mod preview;
+mod schema;
+mod shard;
+mod shuffle;
+
+pub use error::{Error, ErrorKind, Result};
+pub use input::{Batches, Input, Piece, Source};
+pub use output::{Compression, Format, OutputPlan, PartWriter, Staging};
+pub use preview::{Preview, preview};
+pub use schema::TableSchema;
+pub use shard::{Parcel, Shard, gather, scatter};
+pub use shuffle::{ShufflePlan, default_partitions};

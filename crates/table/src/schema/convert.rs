@@ -1,0 +1,63 @@
+//! Converts columns between types, and fails rather than change a value.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{ArrayRef, IntervalDayTimeArray, IntervalYearMonthArray, new_null_array};
+use arrow_buffer::IntervalDayTime;
+use arrow_cast::{CastOptions, cast_with_options};
+use arrow_schema::{ArrowError, DataType, IntervalUnit};
+
+use super::contains;
+
+fn cast(column: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    cast_with_options(column, to, &CastOptions { safe: false, ..CastOptions::default() })
+}
+
+/// Converts a column to a type that [`common_type`](super::unify::common_type) found for it.
+pub fn convert(column: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    let from = column.data_type();
+    if from == to {
+        return Ok(column.clone());
+    }
+    if from.is_null() {
+        return Ok(new_null_array(to, column.len()));
+    }
+    let converted = cast(column, to)?;
+    // A cast to a float rounds in silence, and one between time units may wrap.
+    let may_lose =
+        contains(to, &|part| part.is_floating() || matches!(part, DataType::Duration(_)));
+    let reversible = !contains(from, &DataType::is_null);
+    if may_lose && reversible && !cast(&converted, from).is_ok_and(|back| &back == column) {
+        return Err(ArrowError::CastError(format!(
+            "a value of type {from} does not fit {to} exactly"
+        )));
+    }
+    Ok(converted)
+}
+
+/// Gives a plain column its declared type again.
+pub fn restore(column: &ArrayRef, declared: &DataType) -> Result<ArrayRef, ArrowError> {
+    let DataType::Interval(unit) = declared else { return cast(column, declared) };
+    let lossy = || ArrowError::CastError(format!("an interval does not fit Arrow's {declared}"));
+    let intervals = column.as_fixed_size_binary().iter().map(|value| {
+        value.map(|bytes| std::array::from_fn(|part| i32::from_le_bytes(bytes.as_chunks().0[part])))
+    });
+    Ok(match unit {
+        IntervalUnit::YearMonth => Arc::new(
+            intervals
+                .map(|value| value.map(|[months, _, _]: [i32; 3]| months))
+                .collect::<IntervalYearMonthArray>(),
+        ),
+        _ => {
+            let day_time = |[months, days, millis]: [i32; 3]| {
+                (months == 0).then(|| IntervalDayTime::new(days, millis)).ok_or_else(lossy)
+            };
+            Arc::new(
+                intervals
+                    .map(|value| value.map(day_time).transpose())
+                    .collect::<Result<IntervalDayTimeArray, _>>()?,
+            )
+        }
+    })
+}

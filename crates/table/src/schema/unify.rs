@@ -1,0 +1,217 @@
+//! Settles one schema for files that differ. Columns match by name, and types meet where that
+//! loses nothing.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Field, FieldRef, Metadata, Schema};
+
+use super::{TableSchema, plain_type, with_type};
+use crate::{ErrorKind, Result};
+
+struct Column<'a> {
+    field: Field,
+    /// The file that gave the column its type.
+    typed_by: &'a Path,
+    files: usize,
+}
+
+#[derive(Default)]
+pub struct Unifier<'a> {
+    columns: Vec<Column<'a>>,
+    by_name: HashMap<String, usize>,
+    metadata: Option<Metadata>,
+    files: usize,
+}
+
+impl<'a> Unifier<'a> {
+    pub fn add(&mut self, path: &'a Path, schema: &Schema) -> Result<()> {
+        self.files += 1;
+        self.metadata.get_or_insert_with(|| schema.metadata().clone());
+        let mut seen = HashSet::new();
+        for field in schema.fields() {
+            let name = field.name();
+            if !seen.insert(name) {
+                return Err(ErrorKind::Schema.at(path, format!("has two columns named {name:?}")));
+            }
+            let index = *self.by_name.entry(name.clone()).or_insert(self.columns.len());
+            let Some(column) = self.columns.get_mut(index) else {
+                self.columns.push(Column { field: Field::clone(field), typed_by: path, files: 1 });
+                continue;
+            };
+            let common = common_field(&column.field, field).ok_or_else(|| {
+                let (here, there) = (field.data_type(), column.field.data_type());
+                let other = column.typed_by.display();
+                let conflict =
+                    format!("has the column {name:?} as {here}, but {other} has it as {there}");
+                ErrorKind::Schema.at(path, format!("{conflict}, and no type holds both"))
+            })?;
+            if common.data_type() != column.field.data_type() {
+                column.typed_by = path;
+            }
+            column.field = common;
+            column.files += 1;
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> TableSchema {
+        let fields = self.columns.into_iter().map(|Column { field, files, .. }| {
+            if files == self.files {
+                return field;
+            }
+            let (name, lacking) = (field.name(), self.files - files);
+            tracing::warn!(
+                "the column {name:?} is missing in {lacking} of {} files, and is null there",
+                self.files
+            );
+            field.with_nullable(true)
+        });
+        let metadata = still_true(&self.metadata.unwrap_or_default());
+        TableSchema::new(Schema::new_with_metadata(Vec::from_iter(fields), metadata))
+    }
+}
+
+/// Leaves out what describes the first file's rows, and would be false of an output's.
+fn still_true(metadata: &Metadata) -> Metadata {
+    let kept = metadata
+        .iter()
+        .filter(|(key, _)| !["overhand", "content_defined_chunking"].contains(&key.as_str()));
+    kept.map(|(key, value)| {
+        let changed = (key == "pandas").then(|| without_range_index(value)).flatten();
+        (key.clone(), changed.unwrap_or_else(|| value.clone()))
+    })
+    .collect()
+}
+
+fn without_range_index(pandas: &str) -> Option<String> {
+    let mut description: serde_json::Value = serde_json::from_str(pandas).ok()?;
+    description.get_mut("index_columns")?.as_array_mut()?.retain(serde_json::Value::is_string);
+    Some(description.to_string())
+}
+
+fn common_field(a: &Field, b: &Field) -> Option<Field> {
+    let all_null = |field: &Field| field.data_type().is_null();
+    let nullable = a.is_nullable() || b.is_nullable() || all_null(a) || all_null(b);
+    let model = if all_null(a) { b } else { a };
+    Some(with_type(model, common_type(a.data_type(), b.data_type())?).with_nullable(nullable))
+}
+
+/// The type that holds the values of both. Where some values might not fit, as 64-bit integers in
+/// a float, each is checked as it is converted.
+pub fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
+    use DataType::*;
+    let child = |a: &FieldRef, b: &FieldRef| common_field(a, b).map(Arc::new);
+    Some(match (a, b) {
+        _ if a == b => a.clone(),
+        (Null, other) | (other, Null) => other.clone(),
+        (Dictionary(_, values), other) | (other, Dictionary(_, values)) => {
+            common_type(values, other)?
+        }
+        (Interval(_), _) | (_, Interval(_)) => return None,
+        _ if !a.is_nested() && plain_type(a) == plain_type(b) => a.clone(),
+        _ if a.is_integer() && b.is_integer() => common_integer(a, b)?,
+        _ if a.is_floating() && b.is_floating() => wider(a, b),
+        (float, other) | (other, float) if float.is_floating() && other.is_integer() => Float64,
+        _ if a.is_numeric() && b.is_numeric() => common_decimal(digits(a)?, digits(b)?)?,
+        (Date32 | Date64, Date32 | Date64) => Date64,
+        (Time32(x) | Time64(x), Time32(y) | Time64(y)) => if x > y { a } else { b }.clone(),
+        (Duration(x), Duration(y)) => Duration(*x.max(y)),
+        // Two zones name the same instants, but a time with no zone is not an instant.
+        (Timestamp(x, zone), Timestamp(y, other)) if zone.is_some() == other.is_some() => {
+            Timestamp(*x.max(y), zone.clone())
+        }
+        (List(x), List(y)) => List(child(x, y)?),
+        (List(x) | LargeList(x), List(y) | LargeList(y)) => LargeList(child(x, y)?),
+        (FixedSizeList(x, n), FixedSizeList(y, m)) if n == m => FixedSizeList(child(x, y)?, *n),
+        (Map(x, sorted), Map(y, also)) if sorted == also => Map(child(x, y)?, *sorted),
+        (Struct(x), Struct(y)) if x.iter().map(|f| f.name()).eq(y.iter().map(|f| f.name())) => {
+            Struct(x.iter().zip(y).map(|(x, y)| child(x, y)).collect::<Option<_>>()?)
+        }
+        _ => return None,
+    })
+}
+
+fn wider(a: &DataType, b: &DataType) -> DataType {
+    if a.primitive_width() >= b.primitive_width() { a } else { b }.clone()
+}
+
+fn common_integer(a: &DataType, b: &DataType) -> Option<DataType> {
+    let (signed, unsigned) = match (a.is_signed_integer(), b.is_signed_integer()) {
+        (true, false) => (a, b),
+        (false, true) => (b, a),
+        _ => return Some(wider(a, b)),
+    };
+    let holds_unsigned = match unsigned.primitive_width()? {
+        1 => DataType::Int16,
+        2 => DataType::Int32,
+        _ => DataType::Int64,
+    };
+    Some(wider(signed, &holds_unsigned))
+}
+
+/// The digits before and after the point.
+fn digits(data_type: &DataType) -> Option<(i16, i16)> {
+    use DataType::*;
+    Some(match *data_type {
+        Int8 | UInt8 => (3, 0),
+        Int16 | UInt16 => (5, 0),
+        Int32 | UInt32 => (10, 0),
+        Int64 => (19, 0),
+        UInt64 => (20, 0),
+        Decimal32(p, s) | Decimal64(p, s) | Decimal128(p, s) | Decimal256(p, s) => {
+            (i16::from(p) - i16::from(s), s.into())
+        }
+        _ => return None,
+    })
+}
+
+fn common_decimal(a: (i16, i16), b: (i16, i16)) -> Option<DataType> {
+    let scale = a.1.max(b.1);
+    match (u8::try_from(a.0.max(b.0) + scale).ok()?, i8::try_from(scale).ok()?) {
+        (precision @ ..=38, scale) => Some(DataType::Decimal128(precision, scale)),
+        (precision @ ..=76, scale) => Some(DataType::Decimal256(precision, scale)),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow_schema::DataType::*;
+    use arrow_schema::TimeUnit::*;
+
+    use super::*;
+
+    #[test]
+    fn types_meet_only_where_nothing_is_lost() {
+        let utc = Some("UTC".into());
+        for (a, b, common) in [
+            (Int32, Int64, Some(Int64)),
+            (UInt32, Int8, Some(Int64)),
+            (Int32, Float32, Some(Float64)),
+            (Null, Utf8, Some(Utf8)),
+            (Dictionary(Box::new(Int8), Box::new(Utf8)), Utf8, Some(Utf8)),
+            (Decimal128(5, 2), Decimal128(10, 0), Some(Decimal128(12, 2))),
+            (Int32, Decimal128(5, 2), Some(Decimal128(12, 2))),
+            (
+                Timestamp(Millisecond, None),
+                Timestamp(Nanosecond, None),
+                Some(Timestamp(Nanosecond, None)),
+            ),
+            (Timestamp(Millisecond, utc), Timestamp(Millisecond, None), None),
+            (Float64, Decimal128(5, 2), None),
+            (Int64, Utf8, None),
+            (Binary, Utf8, None),
+        ] {
+            assert_eq!(common_type(&a, &b), common, "{a} and {b}");
+            assert_eq!(common_type(&b, &a), common, "{b} and {a}");
+        }
+    }
+
+    #[test]
+    fn a_pandas_range_index_is_dropped_and_a_named_one_kept() {
+        let pandas = r#"{"index_columns":[{"kind":"range","start":0,"stop":9},"id"]}"#;
+        assert_eq!(without_range_index(pandas).unwrap(), r#"{"index_columns":["id"]}"#);
+    }
+}

@@ -1,0 +1,169 @@
+//! Joins shards into a batch. They come from peers and from disk, so nothing in them is trusted.
+
+use std::sync::Arc;
+
+use arrow_array::{
+    Array, ArrayRef, BooleanArray, LargeBinaryArray, LargeStringArray, NullArray, RecordBatch,
+    RecordBatchOptions, make_array,
+};
+use arrow_buffer::{BooleanBufferBuilder, Buffer, MutableBuffer, NullBuffer, OffsetBuffer};
+use arrow_data::ArrayData;
+use arrow_ipc::reader::StreamDecoder;
+use arrow_schema::{DataType, SchemaRef};
+use bytes::Bytes;
+
+use super::{Descriptor, Layout};
+use crate::{Error, ErrorKind, Result};
+
+/// One column of one shard.
+struct Part<'a> {
+    rows: usize,
+    length_width: usize,
+    validity: &'a [u8],
+    values: &'a [u8],
+    data: &'a [u8],
+}
+
+struct Cursor<'a> {
+    rows: usize,
+    descriptors: &'a [[u8; 8]],
+    rest: &'a [u8],
+}
+
+impl<'a> Cursor<'a> {
+    fn new(shard: &'a [u8], columns: usize) -> Option<Self> {
+        let (head, rest) = shard.split_at_checked(8 * (1 + columns))?;
+        let (rows, descriptors) = head.as_chunks().0.split_first()?;
+        Some(Self {
+            rows: u32::try_from(u64::from_le_bytes(*rows)).ok()? as usize,
+            descriptors,
+            rest,
+        })
+    }
+
+    fn next(&mut self, layout: Layout) -> Option<Part<'a>> {
+        let descriptor = Descriptor::from_bytes(*self.descriptors.split_off_first()?);
+        let [validity, values, data] =
+            descriptor.sections(layout, self.rows).map(|len| self.rest.split_off(..len));
+        let length_width = descriptor.length_width;
+        let sound = layout != Layout::Varying || [1, 4, 8].contains(&length_width);
+        sound.then_some(Part {
+            rows: self.rows,
+            length_width,
+            validity: validity?,
+            values: values?,
+            data: data?,
+        })
+    }
+}
+
+/// The rows of the shards, in order, as one batch of the plain `schema`.
+pub fn gather(schema: &SchemaRef, shards: &[Bytes]) -> Result<RecordBatch> {
+    let cursors = shards.iter().map(|shard| Cursor::new(shard, schema.fields().len()));
+    let mut cursors = cursors.collect::<Option<Vec<_>>>().ok_or_else(damaged)?;
+    let rows = cursors.iter().map(|cursor| cursor.rows).sum();
+    let columns = schema.fields().iter().map(|field| {
+        let layout = Layout::of(field.data_type());
+        let parts =
+            cursors.iter_mut().map(|cursor| cursor.next(layout)).collect::<Option<Vec<_>>>();
+        column(field.data_type(), layout, &parts.ok_or_else(damaged)?, rows)
+    });
+    let columns = columns.collect::<Result<_>>()?;
+    if cursors.iter().any(|cursor| !cursor.rest.is_empty()) {
+        return Err(damaged());
+    }
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
+}
+
+fn damaged() -> Error {
+    ErrorKind::Internal.says("a shard was damaged on its way")
+}
+
+fn column(
+    data_type: &DataType,
+    layout: Layout,
+    parts: &[Part<'_>],
+    rows: usize,
+) -> Result<ArrayRef> {
+    let has_nulls = matches!(layout, Layout::Bits | Layout::Fixed(_) | Layout::Varying)
+        && parts.iter().any(|part| !part.validity.is_empty());
+    let nulls =
+        has_nulls.then(|| NullBuffer::new(bits(parts, rows, |part| part.validity).finish()));
+    Ok(match layout {
+        Layout::Null => Arc::new(NullArray::new(rows)),
+        Layout::Bits => {
+            Arc::new(BooleanArray::new(bits(parts, rows, |part| part.values).finish(), nulls))
+        }
+        Layout::Fixed(_) => {
+            let array = ArrayData::builder(data_type.clone()).len(rows).nulls(nulls);
+            make_array(array.add_buffer(joined(parts, |part| part.values)).build()?)
+        }
+        Layout::Varying => {
+            let (offsets, data) = (offsets(parts, rows)?, joined(parts, |part| part.data));
+            match data_type {
+                DataType::LargeUtf8 => Arc::new(LargeStringArray::try_new(offsets, data, nulls)?),
+                _ => Arc::new(LargeBinaryArray::try_new(offsets, data, nulls)?),
+            }
+        }
+        Layout::Nested if parts.is_empty() => arrow_array::new_empty_array(data_type),
+        Layout::Nested => {
+            let arrays = parts.iter().map(nested).collect::<Result<Vec<_>>>()?;
+            arrow_select::concat::concat(&Vec::from_iter(arrays.iter().map(AsRef::as_ref)))?
+        }
+    })
+}
+
+/// A missing bitmap is all ones.
+fn bits<'a>(
+    parts: &[Part<'a>],
+    rows: usize,
+    section: impl Fn(&Part<'a>) -> &'a [u8],
+) -> BooleanBufferBuilder {
+    let mut bits = BooleanBufferBuilder::new(rows);
+    for part in parts {
+        match section(part) {
+            [] => bits.append_n(part.rows, true),
+            packed => bits.append_packed_range(0..part.rows, packed),
+        }
+    }
+    bits
+}
+
+fn joined<'a>(parts: &[Part<'a>], section: impl Fn(&Part<'a>) -> &'a [u8]) -> Buffer {
+    let mut bytes =
+        MutableBuffer::with_capacity(parts.iter().map(|part| section(part).len()).sum());
+    parts.iter().for_each(|part| bytes.extend_from_slice(section(part)));
+    bytes.into()
+}
+
+fn offsets(parts: &[Part<'_>], rows: usize) -> Result<OffsetBuffer<i64>> {
+    fn add<const N: usize>(lengths: &[u8], offsets: &mut Vec<i64>, end: &mut u64) {
+        offsets.extend(lengths.as_chunks::<N>().0.iter().map(|length| {
+            let mut wide = [0; 8];
+            wide[..N].copy_from_slice(length);
+            *end = end.saturating_add(u64::from_le_bytes(wide));
+            end.cast_signed()
+        }));
+    }
+    let (mut offsets, mut end) = (Vec::with_capacity(rows + 1), 0);
+    offsets.push(0);
+    for part in parts {
+        let due = end + part.data.len() as u64;
+        match part.length_width {
+            1 => add::<1>(part.values, &mut offsets, &mut end),
+            4 => add::<4>(part.values, &mut offsets, &mut end),
+            _ => add::<8>(part.values, &mut offsets, &mut end),
+        }
+        if end != due {
+            return Err(damaged());
+        }
+    }
+    Ok(OffsetBuffer::new(offsets.into()))
+}
+
+fn nested(part: &Part<'_>) -> Result<ArrayRef> {
+    let batch = StreamDecoder::new().decode(&mut Buffer::from(part.data))?;
+    let column = batch.and_then(|batch| batch.columns().first().cloned());
+    column.filter(|column| column.len() == part.rows).ok_or_else(damaged)
+}

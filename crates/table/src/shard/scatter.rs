@@ -1,0 +1,249 @@
+//! Splits a batch into shards, in one pass over each column.
+//!
+//! Sizes are found first, so values go straight to their place in the buffers that are sent.
+
+use std::collections::BTreeMap;
+
+use arrow_array::{Array, ArrayRef, RecordBatch, UInt32Array};
+use arrow_buffer::{BooleanBuffer, Buffer, OffsetBuffer};
+use arrow_ipc::writer::StreamWriter;
+use overhand_buffer::BufferMut;
+
+use super::{Descriptor, Layout, Parcel, Shard};
+use crate::Result;
+
+/// Where each row goes. A slot is a partition that has rows in this batch.
+struct Routes {
+    /// For each slot, its partition and its rows.
+    slots: Vec<(u32, u32)>,
+    /// For each row, its slot.
+    slot: Vec<u32>,
+    /// For each row, its place among its slot's rows.
+    rank: Vec<u32>,
+}
+
+impl Routes {
+    fn new(mut partition_of: Vec<u32>, partitions: usize) -> Self {
+        let mut counts = vec![0; partitions];
+        let next_rank = |partition: &u32| {
+            counts[*partition as usize] += 1;
+            counts[*partition as usize] - 1
+        };
+        let rank = partition_of.iter().map(next_rank).collect();
+        let slots: Vec<_> =
+            (0..).zip(counts.iter().copied()).filter(|(_, rows)| *rows > 0).collect();
+        if slots.len() < partitions {
+            (0..).zip(&slots).for_each(|(slot, (partition, _))| counts[*partition as usize] = slot);
+            partition_of.iter_mut().for_each(|partition| *partition = counts[*partition as usize]);
+        }
+        Self { slots, slot: partition_of, rank }
+    }
+
+    fn places(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.slot.iter().zip(&self.rank).map(|(slot, rank)| (*slot as usize, *rank as usize))
+    }
+
+    fn rows_by_slot(&self) -> Vec<UInt32Array> {
+        let mut rows =
+            Vec::from_iter(self.slots.iter().map(|(_, rows)| Vec::with_capacity(*rows as usize)));
+        (0..).zip(&self.slot).for_each(|(row, slot)| rows[*slot as usize].push(row));
+        rows.into_iter().map(UInt32Array::from).collect()
+    }
+}
+
+/// A column, measured.
+struct Column<'a> {
+    array: &'a ArrayRef,
+    layout: Layout,
+    /// One for each slot.
+    descriptors: Vec<Descriptor>,
+    /// A nested column's bytes, for each slot.
+    encoded: Vec<Vec<u8>>,
+}
+
+/// Splits a batch of plain types, keeping the order of rows.
+///
+/// `partition_of` gives each row's partition, and `group_of` each partition's group. The shards of
+/// a group share one buffer.
+pub fn scatter(
+    batch: &RecordBatch,
+    partition_of: Vec<u32>,
+    group_of: &[u32],
+) -> Result<Vec<Parcel>> {
+    let routes = Routes::new(partition_of, group_of.len());
+    let mut rows_by_slot = None;
+    let columns = batch.columns().iter().map(|array| measure(array, &routes, &mut rows_by_slot));
+    let columns = columns.collect::<Result<Vec<_>>>()?;
+
+    let mut groups = BTreeMap::<u32, Vec<(usize, Shard)>>::new();
+    for (slot, &(partition, rows)) in routes.slots.iter().enumerate() {
+        let sections = columns
+            .iter()
+            .flat_map(|column| column.descriptors[slot].sections(column.layout, rows as usize));
+        let bytes = (8 * (1 + columns.len()) + sections.sum::<usize>()) as u64;
+        groups
+            .entry(group_of[partition as usize])
+            .or_default()
+            .push((slot, Shard { partition, rows, bytes }));
+    }
+    let sizes =
+        groups.values().map(|shards| shards.iter().map(|(_, shard)| shard.bytes as usize).sum());
+    let mut buffers = sizes.map(BufferMut::new).collect::<Result<Vec<_>, _>>()?;
+
+    let mut unwritten: Vec<&mut [u8]> = routes.slots.iter().map(|_| &mut [][..]).collect();
+    for (shards, buffer) in groups.values().zip(&mut buffers) {
+        let mut rest = &mut buffer[..];
+        for &(slot, shard) in shards {
+            let mut bytes = carve(&mut rest, shard.bytes as usize);
+            carve(&mut bytes, 8).copy_from_slice(&u64::from(shard.rows).to_le_bytes());
+            for column in &columns {
+                carve(&mut bytes, 8).copy_from_slice(&column.descriptors[slot].to_bytes());
+            }
+            unwritten[slot] = bytes;
+        }
+    }
+    columns.iter().for_each(|column| write(column, &routes, &mut unwritten));
+
+    let parcels = groups.into_iter().zip(buffers).map(|((group, shards), buffer)| Parcel {
+        group,
+        frame: buffer.freeze(),
+        shards: shards.into_iter().map(|(_, shard)| shard).collect(),
+    });
+    Ok(parcels.collect())
+}
+
+fn carve<'a>(rest: &mut &'a mut [u8], len: usize) -> &'a mut [u8] {
+    let (front, back) = std::mem::take(rest).split_at_mut(len);
+    *rest = back;
+    front
+}
+
+fn varying_parts(array: &dyn Array) -> (&OffsetBuffer<i64>, &Buffer) {
+    use arrow_array::cast::AsArray;
+    match array.as_string_opt::<i64>() {
+        Some(strings) => (strings.offsets(), strings.values()),
+        None => (array.as_binary::<i64>().offsets(), array.as_binary::<i64>().values()),
+    }
+}
+
+fn measure<'a>(
+    array: &'a ArrayRef,
+    routes: &Routes,
+    rows_by_slot: &mut Option<Vec<UInt32Array>>,
+) -> Result<Column<'a>> {
+    let layout = Layout::of(array.data_type());
+    let has_validity = array.null_count() > 0 && !matches!(layout, Layout::Null | Layout::Nested);
+    let mut descriptors =
+        vec![Descriptor { has_validity, ..Descriptor::default() }; routes.slots.len()];
+    let mut encoded = Vec::new();
+    if layout == Layout::Varying {
+        let mut longest = 0;
+        for (slot, len) in routes.slot.iter().zip(varying_parts(array).0.lengths()) {
+            descriptors[*slot as usize].data_bytes += len;
+            longest |= len;
+        }
+        let width = [1, 4].into_iter().find(|width| longest >> (8 * width) == 0).unwrap_or(8);
+        descriptors.iter_mut().for_each(|descriptor| descriptor.length_width = width);
+    } else if layout == Layout::Nested {
+        for (rows, descriptor) in
+            rows_by_slot.get_or_insert_with(|| routes.rows_by_slot()).iter().zip(&mut descriptors)
+        {
+            let taken =
+                RecordBatch::try_from_iter([("", arrow_select::take::take(array, rows, None)?)])?;
+            let mut writer = StreamWriter::try_new(Vec::new(), taken.schema_ref())?;
+            writer.write(&taken)?;
+            let bytes = writer.into_inner()?;
+            descriptor.data_bytes = bytes.len();
+            encoded.push(bytes);
+        }
+    }
+    Ok(Column { array, layout, descriptors, encoded })
+}
+
+fn write(column: &Column<'_>, routes: &Routes, unwritten: &mut [&mut [u8]]) {
+    let [validity, values, data] = [0, 1, 2].map(|section| {
+        let slots = unwritten.iter_mut().zip(&column.descriptors).zip(&routes.slots);
+        let len = |descriptor: &Descriptor, rows| {
+            descriptor.sections(column.layout, rows as usize)[section]
+        };
+        Vec::from_iter(
+            slots.map(|((rest, descriptor), (_, rows))| carve(rest, len(descriptor, *rows))),
+        )
+    });
+    let Some(descriptor) = column.descriptors.first() else { return };
+    if let Some(nulls) = column.array.nulls().filter(|_| descriptor.has_validity) {
+        write_bits(nulls.inner(), routes, validity);
+    }
+    match column.layout {
+        Layout::Null => {}
+        Layout::Bits => {
+            write_bits(arrow_array::cast::as_boolean_array(column.array).values(), routes, values)
+        }
+        Layout::Fixed(width) => {
+            let array = column.array.to_data();
+            let source = &array.buffers()[0][array.offset() * width..];
+            match width {
+                1 => write_fixed::<1>(source, routes, values),
+                2 => write_fixed::<2>(source, routes, values),
+                4 => write_fixed::<4>(source, routes, values),
+                8 => write_fixed::<8>(source, routes, values),
+                16 => write_fixed::<16>(source, routes, values),
+                _ => write_wide(source, width, routes, values),
+            }
+        }
+        Layout::Varying => match descriptor.length_width {
+            1 => write_varying::<1>(column.array, routes, values, data),
+            4 => write_varying::<4>(column.array, routes, values, data),
+            _ => write_varying::<8>(column.array, routes, values, data),
+        },
+        Layout::Nested => {
+            data.into_iter().zip(&column.encoded).for_each(|(to, from)| to.copy_from_slice(from))
+        }
+    }
+}
+
+fn write_bits(source: &BooleanBuffer, routes: &Routes, mut targets: Vec<&mut [u8]>) {
+    targets.iter_mut().for_each(|bits| bits.fill(0));
+    for ((slot, rank), bit) in routes.places().zip(source) {
+        targets[slot][rank / 8] |= u8::from(bit) << (rank % 8);
+    }
+}
+
+fn as_values<const N: usize>(targets: Vec<&mut [u8]>) -> Vec<&mut [[u8; N]]> {
+    targets.into_iter().map(|bytes| bytes.as_chunks_mut().0).collect()
+}
+
+fn write_fixed<const N: usize>(source: &[u8], routes: &Routes, targets: Vec<&mut [u8]>) {
+    let mut targets = as_values::<N>(targets);
+    for ((slot, rank), value) in routes.places().zip(source.as_chunks().0) {
+        targets[slot][rank] = *value;
+    }
+}
+
+fn write_wide(source: &[u8], width: usize, routes: &Routes, mut targets: Vec<&mut [u8]>) {
+    for ((slot, rank), value) in routes.places().zip(source.chunks_exact(width)) {
+        targets[slot][rank * width..][..width].copy_from_slice(value);
+    }
+}
+
+fn write_varying<const N: usize>(
+    array: &dyn Array,
+    routes: &Routes,
+    lengths: Vec<&mut [u8]>,
+    mut data: Vec<&mut [u8]>,
+) {
+    /// A copy of fixed size is a few instructions. What it writes too much, the next one replaces.
+    const SHORT: usize = 64;
+    let (offsets, source) = varying_parts(array);
+    let mut lengths = as_values::<N>(lengths);
+    for ((slot, rank), ends) in routes.places().zip(offsets.windows(2)) {
+        let (from, len) = (&source[ends[0] as usize..], (ends[1] - ends[0]) as usize);
+        lengths[slot][rank].copy_from_slice(&(len as u64).to_le_bytes()[..N]);
+        let to = &mut data[slot];
+        match (to.first_chunk_mut::<SHORT>(), from.first_chunk()) {
+            (Some(to), Some(from)) if len <= SHORT => *to = *from,
+            _ => to[..len].copy_from_slice(&from[..len]),
+        }
+        carve(to, len);
+    }
+}

@@ -1,0 +1,35 @@
+//! The scheduler's limits, each with its reason.
+
+use std::time::Duration;
+
+/// How often deadlines are checked, progress is reported and idle workers look for work to steal.
+pub const TICK: Duration = Duration::from_millis(100);
+/// The most silence that one tick can charge, so that a scheduler that was stopped evicts nobody.
+pub const MAX_TICK: Duration = Duration::from_millis(500);
+/// The longest time between a worker's heartbeats.
+pub const HEARTBEAT: Duration = Duration::from_secs(1);
+/// What a task is taken to cost until one of its kind has finished.
+pub const UNKNOWN_SECONDS: f64 = 0.5;
+/// What any task costs a worker besides its function.
+pub const OVERHEAD_SECONDS: f64 = 4e-6;
+/// Each thread is given this much work ahead: enough to cover a round trip, and so little that
+/// results cannot pile up before their dependants run.
+pub const PREFETCH_SECONDS: f64 = 4e-3;
+/// What moving a result is taken to cost.
+pub const BYTES_PER_SECOND: f64 = 1e9;
+/// A task fails once this many workers have died under it.
+pub const MAX_DEATHS: u8 = 3;
+/// A link between live workers may fail this often before the job gives up one of them.
+pub const MAX_LINK_FAILURES: u8 = 2;
+/// Each partition costs a few words, and the graph must name a task for it.
+pub const MAX_EXCHANGES: usize = 64;
+/// Every choice of a task looks at each kind in the job.
+pub const MAX_KINDS: usize = 4096;
+/// Ended jobs that `status` still lists.
+pub const JOB_HISTORY: usize = 100;
+/// Batches of messages that may wait for the core. Beyond that, the comms' windows push back.
+pub const EVENT_BATCHES: usize = 256;
+/// How long a new comm may take to say who it is.
+pub const HELLO_DEADLINE: Duration = Duration::from_secs(60);
+/// How long peers have to take their last messages when the scheduler stops.
+pub const FAREWELL: Duration = Duration::from_secs(5);

@@ -1,0 +1,241 @@
+//! Connects the core to comms and to the clock. One task owns the core; it handles all waiting
+//! events, then places tasks once.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use async_channel::{Receiver, Sender};
+
+use overhand_comm::{Address, Connection, Listener, Reader, Result, Writer};
+use overhand_net::{Outbox, Registry};
+use overhand_protocol::client::ToClient;
+use overhand_protocol::worker::ToWorker;
+use overhand_protocol::{Hello, WorkerId};
+use overhand_rt::Task;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::core::{ClientId, Core, Event, Instruction};
+use crate::limits::{EVENT_BATCHES, FAREWELL, HELLO_DEADLINE, TICK};
+
+/// How a scheduler behaves.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Options {
+    /// A worker is evicted after this long without a heartbeat. 30 s.
+    pub worker_ttl: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { worker_ttl: Duration::from_secs(30) }
+    }
+}
+
+/// A scheduler that listens, and has yet to run.
+pub struct Scheduler {
+    listener: Box<dyn Listener>,
+    options: Options,
+}
+
+enum Input {
+    Joined(u64, Hello, Connection),
+    Events(Vec<Event>),
+    /// A comm has ended, and why.
+    Left(Event),
+}
+
+/// The scheduler's end of a comm. Dropping it aborts the comm.
+struct Line<T> {
+    outbox: Outbox<T>,
+    /// What the core has said since the last flush.
+    pending: Vec<T>,
+    writing: Task<Result<()>>,
+    _reading: Task<()>,
+}
+
+impl Scheduler {
+    /// Starts to listen, through any backend of the registry.
+    pub async fn bind(registry: &Registry, address: &Address, options: Options) -> Result<Self> {
+        Ok(Self { listener: registry.listen(address).await?, options })
+    }
+
+    /// The address, with the port that was really bound.
+    pub fn address(&self) -> &Address {
+        self.listener.address()
+    }
+
+    /// Serves until a client shuts the cluster down. Dropping the future aborts every comm.
+    pub async fn run(self) {
+        let (inputs, received) = async_channel::bounded(EVENT_BATCHES);
+        let _accepting = overhand_rt::spawn(accept(self.listener, inputs.clone()));
+        let _ticking = overhand_rt::spawn(tick(inputs.clone()));
+        let server = Server { inputs, workers: HashMap::new(), clients: HashMap::new() };
+        // On the async threads, beside the comms' own tasks, nothing is handed between threads.
+        overhand_rt::spawn(server.serve(Core::new(self.options.worker_ttl), received)).await;
+    }
+}
+
+struct Server {
+    inputs: Sender<Input>,
+    workers: HashMap<WorkerId, Line<ToWorker>>,
+    clients: HashMap<ClientId, Line<ToClient>>,
+}
+
+impl Server {
+    async fn serve(mut self, mut core: Core, received: Receiver<Input>) {
+        let started = Instant::now();
+        while let Ok(first) = received.recv().await {
+            let waiting = std::iter::from_fn(|| received.try_recv().ok()).take(EVENT_BATCHES);
+            for input in std::iter::once(first).chain(waiting) {
+                let now = started.elapsed();
+                self.admit(input).into_iter().for_each(|event| core.handle(now, event));
+            }
+            if !self.carry_out(core.decide()) {
+                break;
+            }
+            overhand_rt::yield_now().await;
+        }
+        let workers = self.workers.into_values().map(Line::close);
+        let closing = Vec::from_iter(workers.chain(self.clients.into_values().map(Line::close)));
+        for line in closing {
+            line.await;
+        }
+    }
+
+    fn admit(&mut self, input: Input) -> Vec<Event> {
+        match input {
+            Input::Events(events) => events,
+            Input::Left(event) => {
+                match &event {
+                    Event::WorkerLeft(id, _) => drop(self.workers.remove(id)),
+                    Event::ClientLeft(id) => drop(self.clients.remove(id)),
+                    _ => {}
+                }
+                vec![event]
+            }
+            Input::Joined(number, Hello::Worker(info), Connection { reader, writer }) => {
+                let id = WorkerId(number);
+                let (event, left) = (
+                    move |message| Event::Worker(id, message),
+                    move |why| Event::WorkerLeft(id, why),
+                );
+                self.workers
+                    .insert(id, Line::new(writer, read(reader, self.inputs.clone(), event, left)));
+                vec![Event::WorkerJoined(id, Box::new(info))]
+            }
+            Input::Joined(number, Hello::Client, Connection { reader, writer }) => {
+                let id = ClientId(number);
+                let (event, left) =
+                    (move |message| Event::Client(id, message), move |_| Event::ClientLeft(id));
+                self.clients
+                    .insert(id, Line::new(writer, read(reader, self.inputs.clone(), event, left)));
+                Vec::new()
+            }
+        }
+    }
+
+    /// Says whether to go on.
+    fn carry_out(&mut self, instructions: Vec<Instruction>) -> bool {
+        let (mut workers, mut clients, mut go_on) = (Vec::new(), Vec::new(), true);
+        for instruction in instructions {
+            match instruction {
+                Instruction::Worker(id, message) => {
+                    queue(&mut self.workers, &mut workers, id, message)
+                }
+                Instruction::Client(id, message) => {
+                    queue(&mut self.clients, &mut clients, id, message)
+                }
+                Instruction::Disconnect(id) => {
+                    self.workers.remove(&id).into_iter().for_each(|line| line.close().detach())
+                }
+                Instruction::Exit => go_on = false,
+            }
+        }
+        workers.iter().for_each(|id| self.workers.get_mut(id).into_iter().for_each(Line::flush));
+        clients.iter().for_each(|id| self.clients.get_mut(id).into_iter().for_each(Line::flush));
+        go_on
+    }
+}
+
+fn queue<Id: std::hash::Hash + Eq, T>(
+    lines: &mut HashMap<Id, Line<T>>,
+    touched: &mut Vec<Id>,
+    id: Id,
+    message: T,
+) {
+    if let Some(line) = lines.get_mut(&id) {
+        if line.pending.is_empty() {
+            touched.push(id);
+        }
+        line.pending.push(message);
+    }
+}
+
+impl<T: Serialize + Send + Sync + 'static> Line<T> {
+    fn new(writer: Writer, reading: impl Future<Output = ()> + Send + 'static) -> Self {
+        let (outbox, writing) = Outbox::new(writer);
+        Self {
+            outbox,
+            pending: Vec::new(),
+            writing: overhand_rt::spawn(writing),
+            _reading: overhand_rt::spawn(reading),
+        }
+    }
+
+    fn flush(&mut self) {
+        self.outbox.extend(self.pending.drain(..));
+    }
+
+    fn close(mut self) -> Task<()> {
+        self.flush();
+        self.outbox.close();
+        overhand_rt::spawn(async move {
+            let line = self;
+            overhand_rt::timeout(FAREWELL, line.writing).await;
+        })
+    }
+}
+
+async fn read<T: DeserializeOwned>(
+    mut reader: Reader,
+    inputs: Sender<Input>,
+    event: impl Fn(T) -> Event,
+    left: impl FnOnce(String) -> Event,
+) {
+    let cause = loop {
+        let events = match reader.read().await.and_then(|message| message.decode::<Vec<T>>()) {
+            Ok(messages) => messages.into_iter().map(&event).collect(),
+            Err(error) => break error,
+        };
+        if inputs.send(Input::Events(events)).await.is_err() {
+            return;
+        }
+    };
+    let _ = inputs.send(Input::Left(left(cause.to_string()))).await;
+}
+
+async fn accept(listener: Box<dyn Listener>, inputs: Sender<Input>) {
+    let mut number = 0;
+    while let Ok(mut connection) = listener.accept().await {
+        number += 1;
+        let inputs = inputs.clone();
+        let introduce = async move {
+            let said =
+                overhand_rt::timeout(HELLO_DEADLINE, overhand_net::first_message(&mut connection));
+            match said.await.map(|message| message?.decode()) {
+                Some(Ok(hello)) => _ = inputs.send(Input::Joined(number, hello, connection)).await,
+                outcome => {
+                    tracing::debug!("{} did not say hello: {outcome:?}", connection.info().peer)
+                }
+            }
+        };
+        overhand_rt::spawn(introduce).detach();
+    }
+}
+
+async fn tick(inputs: Sender<Input>) {
+    while inputs.send(Input::Events(vec![Event::Tick])).await.is_ok() {
+        overhand_rt::sleep(TICK).await;
+    }
+}

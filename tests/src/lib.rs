@@ -1,0 +1,1 @@
+//! Overhand's tests with real processes.

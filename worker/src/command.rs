@@ -1,0 +1,203 @@
+//! The worker's flags, and a process that runs by them.
+
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Parser;
+use futures_lite::future;
+use overhand_comm::{Address, Role};
+use overhand_net::NetArgs;
+use overhand_process::{Stop, Tether, parse_bytes, parse_duration};
+
+use crate::{Functions, Options, Scheduler, Worker, launcher};
+
+/// The flags of `overhand worker` and `overhand-worker`.
+#[derive(Debug, Clone, clap::Args)]
+pub struct WorkerArgs {
+    /// The scheduler, such as ucx://10.0.0.1:8786 [default: $OVERHAND_SCHEDULER]
+    #[arg(conflicts_with = "scheduler_file")]
+    address: Option<Address>,
+    /// File that the scheduler writes its address to; it may appear later
+    #[arg(long, value_name = "FILE")]
+    scheduler_file: Option<PathBuf>,
+    /// Worker processes to start
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+    nworkers: u16,
+    /// Compute threads for each worker [default: the CPUs, divided among the workers]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    nthreads: Option<u16>,
+    /// Unique name; with several workers, -0, -1 and so on are added [default: HOST-PID]
+    #[arg(long)]
+    name: Option<String>,
+    /// Memory for each worker, such as 4GiB [default: 80% of all, divided among the workers]
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    memory_limit: Option<u64>,
+    /// Where to spill [default: $TMPDIR, else /var/tmp]
+    #[arg(long, value_name = "DIR")]
+    local_directory: Option<PathBuf>,
+    /// The most that each worker may spill
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    spill_limit: Option<u64>,
+    /// What each worker has for tasks that ask, such as GPU=1,LICENCE=4
+    #[arg(long, value_name = "NAME=N", value_delimiter = ',', value_parser = parse_resource)]
+    resources: Vec<(String, u32)>,
+    /// Host to listen on [default: the one that reaches the scheduler]
+    #[arg(long)]
+    host: Option<String>,
+    /// Network interface to listen on, such as ib0
+    #[arg(long, value_name = "NAME", conflicts_with = "host")]
+    interface: Option<String>,
+    /// Port to listen on, or a range such as 9000:9100 [default: any]
+    #[arg(long, value_name = "PORTS", value_parser = parse_ports)]
+    worker_port: Option<RangeInclusive<u16>>,
+    /// Address that others should dial, if a proxy or NAT is between
+    #[arg(long, value_name = "ADDRESS")]
+    contact_address: Option<Address>,
+    /// Transport to listen with [default: the scheduler's]
+    #[arg(long, value_parser = ["ucx", "tcp", "tls"])]
+    protocol: Option<String>,
+    /// Exit after this long without a scheduler
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = parse_duration)]
+    death_timeout: Duration,
+    /// Run the one worker in this process, with nothing to restart it
+    #[arg(long)]
+    no_nanny: bool,
+    /// Print the workers that would start, and exit
+    #[arg(long)]
+    dry_run: bool,
+    /// With --dry-run, print JSON
+    #[arg(long, requires = "dry_run")]
+    json: bool,
+    /// Which of a launcher's workers this is.
+    #[arg(long, hide = true)]
+    slot: Option<usize>,
+    #[arg(long, hide = true)]
+    tether: Option<Tether>,
+    #[command(flatten)]
+    net: NetArgs,
+}
+
+fn parse_ports(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
+    let (first, last) = text.split_once(':').unwrap_or((text, text));
+    match (first.parse(), last.parse()) {
+        (Ok(first), Ok(last)) if first <= last => Ok(first..=last),
+        _ => Err("expected a port, or a range such as 9000:9100"),
+    }
+}
+
+fn parse_resource(text: &str) -> Result<(String, u32), &'static str> {
+    let pair = text
+        .split_once('=')
+        .and_then(|(name, amount)| Some((name.trim().to_owned(), amount.trim().parse().ok()?)));
+    pair.ok_or("expected a name and a whole number, such as GPU=1")
+}
+
+impl WorkerArgs {
+    /// Runs the workers until the cluster is shut down, or the process is told to stop.
+    pub async fn run(self, functions: Functions) -> anyhow::Result<Stop> {
+        let workers = usize::from(self.nworkers);
+        if self.dry_run {
+            return self.print_plan();
+        }
+        let options = self.options(self.scheduler(), self.slot.unwrap_or(0))?;
+        let registry = self.net.registry(Role::Worker)?;
+        if self.slot.is_none() && !self.no_nanny {
+            return launcher::run(workers, self.tether).await;
+        }
+        let stop = overhand_process::stop_requested(self.tether)?;
+        let worker = Worker::new(registry, functions, options)?;
+        let stop =
+            future::or(async { Ok(stop.await) }, async { worker.run().await.map(|()| Stop::Done) })
+                .await?;
+        worker.leave(stop == Stop::Released(Tether::Client));
+        Ok(stop)
+    }
+
+    fn scheduler(&self) -> Scheduler {
+        let from_environment =
+            || std::env::var("OVERHAND_SCHEDULER").ok().filter(|text| !text.is_empty());
+        match (&self.scheduler_file, &self.address) {
+            (Some(path), _) => Scheduler::File(path.clone()),
+            (None, Some(address)) => Scheduler::Address(address.clone()),
+            (None, None) => match from_environment().map(|text| text.parse()) {
+                Some(Ok(address)) => Scheduler::Address(address),
+                Some(Err(error)) => wrong_usage(&format!("OVERHAND_SCHEDULER: {error}")),
+                None => wrong_usage(
+                    "name the scheduler by its address, --scheduler-file or OVERHAND_SCHEDULER",
+                ),
+            },
+        }
+    }
+
+    fn options(&self, scheduler: Scheduler, slot: usize) -> anyhow::Result<Options> {
+        let workers = usize::from(self.nworkers);
+        if workers > 1 && (self.no_nanny || self.contact_address.is_some()) {
+            wrong_usage("--no-nanny and --contact-address are for one worker, not for --nworkers");
+        }
+        let mut options = Options::new(scheduler);
+        let cpus = options.nthreads / workers + usize::from(slot < options.nthreads % workers);
+        options.nthreads = self.nthreads.map_or(cpus.max(1), usize::from);
+        options.memory_limit = self.memory_limit.unwrap_or(options.memory_limit / workers as u64);
+        match &self.name {
+            Some(name) if workers > 1 => options.name = format!("{name}-{slot}"),
+            Some(name) => options.name.clone_from(name),
+            None => {}
+        }
+        options.resources = self.resources.iter().cloned().collect();
+        options.protocol.clone_from(&self.protocol);
+        options.host = self
+            .interface
+            .as_deref()
+            .map(overhand_net::host_of_interface)
+            .transpose()?
+            .or(self.host.clone());
+        options.ports = self.worker_port.clone().unwrap_or(options.ports);
+        options.contact_address.clone_from(&self.contact_address);
+        options.local_directory.clone_from(&self.local_directory);
+        options.spill_limit = self.spill_limit;
+        options.death_timeout = self.death_timeout;
+        Ok(options)
+    }
+
+    fn print_plan(&self) -> anyhow::Result<Stop> {
+        let (mut objects, mut lines) = (Vec::new(), Vec::new());
+        for slot in 0..self.nworkers.into() {
+            let Options { name, nthreads, memory_limit, .. } =
+                self.options(Scheduler::File(PathBuf::new()), slot)?;
+            let name = if self.name.is_some() {
+                name
+            } else {
+                format!("{}-PID{slot}", overhand_process::host_name())
+            };
+            let memory = overhand_process::format_bytes(memory_limit);
+            lines.push(format!(
+                "{}: {nthreads} threads, {memory}",
+                overhand_process::printable(&name)
+            ));
+            objects.push(serde_json::json!({
+                "name": name, "device": null, "cuda_visible_devices": null, "nthreads": nthreads, "memory_limit": memory_limit,
+            }));
+        }
+        let text = if self.json { serde_json::to_string(&objects)? } else { lines.join("\n") };
+        std::io::Write::write_all(&mut std::io::stdout(), format!("{text}\n").as_bytes())?;
+        Ok(Stop::Done)
+    }
+}
+
+fn wrong_usage(what: &str) -> ! {
+    clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{what}\n")).exit()
+}
+
+/// Runs Overhand workers
+#[derive(Parser)]
+#[command(name = "overhand-worker", version)]
+struct Command {
+    #[command(flatten)]
+    args: WorkerArgs,
+}
+
+/// Is the whole of a worker program: it takes `overhand-worker`'s flags, and exits when done.
+pub fn main(functions: Functions) -> ! {
+    overhand_process::serve(Command::parse().args.run(functions))
+}

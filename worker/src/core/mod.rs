@@ -1,0 +1,9 @@
+//! The worker's decisions, as pure state machines. They are public for the simulation only.
+
+mod credits;
+mod inbox;
+mod tasks;
+
+pub use credits::CreditPool;
+pub use inbox::Inbox;
+pub use tasks::{Event, Instruction, Tasks};

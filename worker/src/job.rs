@@ -1,0 +1,138 @@
+//! A worker's share of one job: its plan, and the shards that it owns.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use overhand_comm::CommInfo;
+use overhand_protocol::peer::{Parcel, Seal};
+use overhand_protocol::worker::{FromWorker, JobStart};
+use overhand_protocol::{Failure, JobId, code};
+use overhand_table::ShufflePlan;
+use parking_lot::Mutex;
+
+use crate::core::Inbox;
+use crate::node::Node;
+use crate::spill::Spiller;
+use crate::store::Stored;
+
+pub struct Job {
+    pub id: JobId,
+    start: Arc<JobStart>,
+    plan: OnceLock<Arc<ShufflePlan>>,
+    /// By exchange.
+    pub inboxes: Mutex<HashMap<u32, Inbox<Stored>>>,
+    pub spiller: Spiller,
+    /// It had no room for some of its shards, so it must not acknowledge any more.
+    unfit: AtomicBool,
+}
+
+pub fn table_failure(error: overhand_table::Error) -> Failure {
+    Failure::new(error.kind.code(), error.message).at(error.path)
+}
+
+impl Job {
+    pub fn new(start: Arc<JobStart>, spiller: Spiller) -> Self {
+        let (plan, inboxes, unfit) = Default::default();
+        Self { id: start.job, start, plan, inboxes, spiller, unfit }
+    }
+
+    /// Proves that the worker sees the job's files, and reaches its peers on the allowed lanes.
+    pub async fn prepare(self: &Arc<Self>, node: &Node) -> Result<(), Failure> {
+        if let Some(encoded) = self.start.plan.clone() {
+            let job = self.clone();
+            overhand_rt::unblock(move || {
+                let plan: Arc<ShufflePlan> = overhand_comm::decode(&encoded)?;
+                let plan = job.plan.get_or_init(|| plan);
+                plan.source.check().and_then(|()| plan.output.check()).map_err(table_failure)
+            })
+            .await?;
+        }
+        let others = self.start.peers.iter().filter(|peer| peer.id != node.id);
+        let checks = others.map(|peer| async {
+            match node.link(peer).await {
+                Ok(link) => self.check_lanes(link.info()),
+                // The peer may have died. If it has not, its link is checked when it is first used.
+                Err(_) => Ok(()),
+            }
+        });
+        futures_util::future::try_join_all(checks).await.map(drop)
+    }
+
+    pub fn check_lanes(&self, comm: &CommInfo) -> Result<(), Failure> {
+        let allowed = &self.start.required_lanes;
+        let used =
+            if comm.lanes.is_empty() { std::slice::from_ref(&comm.transport) } else { &comm.lanes };
+        if allowed.is_empty() || used.iter().all(|lane| allowed.contains(lane)) {
+            return Ok(());
+        }
+        let why = comm.fallback.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
+        let (peer, path, allowed) = (&comm.peer, comm.path(), allowed.join(","));
+        Err(Failure::new(
+            code::LANES,
+            format!(
+                "the link to {peer} uses {path}{why}, but --require-lanes allows only {allowed}"
+            ),
+        ))
+    }
+
+    pub fn plan(&self) -> Result<Arc<ShufflePlan>, Failure> {
+        self.plan.get().cloned().ok_or(Failure::new(code::BAD_GRAPH, "the job has no table plan"))
+    }
+
+    /// Removes the files of a job that nobody will commit. It waits for the disk.
+    pub fn discard_output(&self) {
+        self.plan.get().inspect(|plan| plan.output.discard());
+    }
+
+    /// Keeps a buffer, as consecutive parts of these lengths.
+    pub async fn keep(
+        self: &Arc<Self>,
+        node: &Node,
+        bytes: Bytes,
+        lengths: Vec<usize>,
+    ) -> Result<Vec<Stored>, Failure> {
+        match node.site.memory.admit(bytes) {
+            Ok(mut bytes) => {
+                Ok(lengths.into_iter().map(|len| Stored::Memory(bytes.split_to(len))).collect())
+            }
+            Err(bytes) => {
+                let job = self.clone();
+                let spilled =
+                    node.site.spilling.run(move || job.spiller.write(&bytes, &lengths)).await?;
+                Ok(spilled.into_iter().map(Stored::Disk).collect())
+            }
+        }
+    }
+
+    /// Stores or spills a frame of shards, whose lengths add up to its own.
+    pub async fn receive(self: &Arc<Self>, node: &Node, parcel: Parcel, frame: Bytes) {
+        let lengths = parcel.shards.iter().map(|(_, _, bytes)| *bytes as usize).collect();
+        match self.keep(node, frame, lengths).await {
+            Ok(shards) => {
+                let mut inboxes = self.inboxes.lock();
+                let inbox = inboxes.entry(parcel.origin.exchange).or_default();
+                for ((partition, rows, _), shard) in parcel.shards.into_iter().zip(shards) {
+                    inbox.add(parcel.origin, parcel.batch, partition, rows, shard);
+                }
+            }
+            Err(failure) => self.withdraw(node, failure),
+        }
+    }
+
+    /// Leaves the job to the other workers, if there are any.
+    pub fn withdraw(&self, node: &Node, failure: Failure) {
+        if !self.unfit.swap(true, Ordering::SeqCst) {
+            node.report(FromWorker::Ready(self.id, Err(failure.on(&node.site.name))));
+        }
+    }
+
+    /// Says whether all that the piece sent is stored.
+    pub fn seal(&self, seal: &Seal) -> bool {
+        let mut inboxes = self.inboxes.lock();
+        let inbox = inboxes.entry(seal.origin.exchange).or_default();
+        seal.rows.iter().for_each(|(partition, rows)| inbox.seal(seal.origin, *partition, *rows));
+        !self.unfit.load(Ordering::SeqCst)
+    }
+}

@@ -1,0 +1,55 @@
+//! Runs each worker as a process of its own, and restarts one that is killed or crashes.
+
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::Context;
+use futures_lite::future;
+use overhand_process::{Child, Stop, Tether};
+
+use crate::limits::{FIRST_RESTART, LONGEST_RESTART};
+
+/// Runs this program again for each worker, with the same flags, until all have ended.
+pub async fn run(workers: usize, tether: Option<Tether>) -> anyhow::Result<Stop> {
+    let stop = overhand_process::stop_requested(tether)?;
+    let mut children: Vec<Option<Child>> = (0..workers).map(|_| None).collect();
+    let supervised = async {
+        let supervisors =
+            children.iter_mut().enumerate().map(|(slot, child)| supervise(slot, tether, child));
+        futures_util::future::try_join_all(supervisors).await.map(|_| Stop::Done)
+    };
+    let outcome = future::or(async { Ok(stop.await) }, supervised).await;
+    // All are told first, so that they stop side by side.
+    children.iter_mut().flatten().for_each(Child::release);
+    outcome
+}
+
+async fn supervise(
+    slot: usize,
+    tether: Option<Tether>,
+    running: &mut Option<Child>,
+) -> anyhow::Result<()> {
+    let mut pause = FIRST_RESTART;
+    loop {
+        // UCX does not survive a fork, so the program is started afresh.
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(std::env::args_os().skip(1)).arg(format!("--slot={slot}"));
+        command.args(tether.is_none().then_some(Tether::Launcher.flag()));
+        let (child, started) = (
+            running.insert(Child::spawn(&mut command).context("a worker cannot be started")?),
+            Instant::now(),
+        );
+        child.ended().await;
+        let status = child.status().context("a worker's end cannot be learnt")?;
+        match status.code() {
+            // It was shut down, or told to leave.
+            Some(0 | 130 | 143) => return Ok(()),
+            Some(1 | 2) => anyhow::bail!("a worker failed, for the reason above"),
+            _ if started.elapsed() > LONGEST_RESTART => pause = FIRST_RESTART,
+            _ => {}
+        }
+        tracing::warn!("a worker died ({status}), and is restarted in {pause:?}");
+        overhand_rt::sleep(pause).await;
+        pause = LONGEST_RESTART.min(pause * 2);
+    }
+}

@@ -1,0 +1,32 @@
+//! Overhand's worker: it runs tasks, holds their results, and exchanges shards with its peers.
+//!
+//! To run your own functions, build a worker binary that registers them:
+//!
+//! ```no_run
+//! use overhand_worker::Functions;
+//!
+//! let mut functions = Functions::new();
+//! functions.add("double", |call| call.returning(&(2 * call.args::<i64>()?)));
+//! overhand_worker::main(functions);
+//! ```
+
+mod assemble;
+mod command;
+mod compute;
+#[doc(hidden)]
+pub mod core;
+mod credits;
+mod functions;
+mod job;
+mod launcher;
+mod limits;
+mod node;
+mod peers;
+mod session;
+mod spill;
+mod split;
+mod store;
+
+pub use command::{WorkerArgs, main};
+pub use functions::{Call, CallError, Functions};
+pub use session::{Options, Scheduler, Worker};
