@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use async_channel::{Receiver, Sender};
 
-use overhand_comm::{Address, Connection, Listener, Reader, Result, Writer};
+use overhand_comm::{Address, Backend, Connection, Listener, Reader, Result, Writer};
 use overhand_net::{Outbox, Registry};
 use overhand_protocol::client::ToClient;
 use overhand_protocol::worker::ToWorker;

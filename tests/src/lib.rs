@@ -1,1 +1,44 @@
-//! Overhand's tests with real processes.
+//! What the tests with real processes share.
+
+pub mod certificates;
+pub mod cluster;
+pub mod peer;
+pub mod process;
+pub mod sample;
+pub mod tables;
+
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+/// Only a hang takes this long.
+pub const HANG: Duration = Duration::from_secs(180);
+
+/// Polls until `look` finds something.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(started.elapsed() < HANG, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// Polls until `holds` does.
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
+
+/// `long` under `scripts/test --long`, and otherwise `quick`.
+pub fn scale<T>(quick: T, long: T) -> T {
+    if std::env::var_os("OVERHAND_TEST_LONG").is_some() { long } else { quick }
+}
+
+/// Says that a test is skipped, past the harness's capture of output.
+pub fn skip(why: &str) {
+    let thread = std::thread::current();
+    let _ = writeln!(std::io::stderr(), "SKIPPED {}: {why}", thread.name().unwrap_or_default());
+}

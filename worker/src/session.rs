@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_lite::future;
-use overhand_comm::{Address, Connection, Error, Listener, Message, Reader};
+use overhand_comm::{Address, Backend, Connection, Error, Listener, Message, Reader};
 use overhand_net::{Outbox, Registry, scheduler_file};
 use overhand_protocol::worker::{FromWorker, ToWorker, WorkerInfo};
 use overhand_protocol::{Failure, Hello, Resources, code};
@@ -181,6 +181,7 @@ impl Worker {
                 if is_wildcard { &reader.info().local.host } else { &listener.address().host };
             Address { host: host.clone(), ..listener.address().clone() }
         });
+        self.site.registry.check(&address)?;
         let hello = Message::new(&Hello::Worker(self.info(address.clone())), Vec::new())?;
         let answered = async {
             writer.write(hello).await?;
@@ -196,8 +197,9 @@ impl Worker {
             _ => return Ok(End::NotAdmitted("it did not say welcome".to_owned())),
         };
         tracing::info!(
-            "worker {} at {address} joined {scheduler} over {}",
+            "worker {} listens on {} and has joined {scheduler} over {}",
             self.site.name,
+            listener.address(),
             reader.info().path()
         );
         let (outbox, writing) = Outbox::new(writer);

@@ -6,6 +6,7 @@
 //! [`session`].
 
 mod address;
+pub mod conformance;
 mod connection;
 mod error;
 pub mod handshake;

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use overhand_comm::{Error, Result, Role, Token};
 use overhand_comm_tcp::Tls;
@@ -19,6 +20,9 @@ pub struct NetArgs {
     /// Comms that may use UCX shared memory at a time; further local ones use TCP [default: 16]
     #[arg(long, value_name = "N")]
     pub max_shm_comms: Option<usize>,
+    /// Give up a comm whose messages make no progress for this long [default: 60s]
+    #[arg(long, value_name = "TIME", value_parser = overhand_process::parse_duration)]
+    pub comm_timeout: Option<Duration>,
     /// File with the cluster's secret [default: $OVERHAND_TOKEN, else ~/.config/overhand/token]
     #[arg(long, value_name = "FILE")]
     pub token_file: Option<PathBuf>,
@@ -43,6 +47,10 @@ impl NetArgs {
     pub fn settings_with(&self, token: Token) -> Result<Settings> {
         let mut settings = Settings::new(token);
         settings.fallback = !self.no_fallback;
+        // Peers report their progress four times a second.
+        settings.limits.stall = self
+            .comm_timeout
+            .map_or(settings.limits.stall, |stall| stall.max(Duration::from_secs(1)));
         settings.max_shared_memory_comms =
             self.max_shm_comms.unwrap_or(Settings::DEFAULT_SHARED_MEMORY_COMMS);
         settings.tls = match (&self.tls_ca_file, &self.tls_cert) {
@@ -51,7 +59,9 @@ impl NetArgs {
             }
             (None, None) if self.tls_key.is_none() => None,
             _ => {
-                return Err(Error::Config("TLS needs both --tls-ca-file and --tls-cert".to_owned()));
+                return Err(Error::Config(
+                    "TLS needs both --tls-ca-file and --tls-cert".to_owned(),
+                ));
             }
         };
         Ok(settings)
@@ -71,6 +81,9 @@ impl NetArgs {
     pub fn to_flags(&self) -> Vec<OsString> {
         let mut flags = Vec::from_iter(self.no_fallback.then(|| "--no-fallback".into()));
         flags.extend(self.max_shm_comms.map(|count| format!("--max-shm-comms={count}").into()));
+        flags.extend(
+            self.comm_timeout.map(|time| format!("--comm-timeout={}", time.as_secs_f64()).into()),
+        );
         for (flag, path) in [
             ("--token-file=", &self.token_file),
             ("--tls-ca-file=", &self.tls_ca_file),

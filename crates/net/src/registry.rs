@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use overhand_comm::{Address, Backend, Connection, Error, Limits, Listener, Result, Role, Token};
+use overhand_comm::{
+    Address, Backend, Connection, Connector, Error, Limits, Listener, Result, Role, Token,
+    async_trait,
+};
 use overhand_comm_tcp::Tls;
 
 use crate::backend::SocketBackend;
@@ -53,6 +56,20 @@ pub struct Registry {
     pub(crate) fallback: bool,
 }
 
+#[async_trait]
+impl Connector for Registry {
+    async fn connect(&self, address: &Address) -> Result<Connection> {
+        self.backend(address)?.connect(address).await
+    }
+}
+
+#[async_trait]
+impl Backend for Registry {
+    async fn listen(&self, address: &Address) -> Result<Box<dyn Listener>> {
+        self.backend(address)?.listen(address).await
+    }
+}
+
 impl Registry {
     /// A registry of `ucx` and `tcp`, or of `tls` alone.
     pub fn new(role: Role, settings: &Settings) -> Self {
@@ -67,11 +84,6 @@ impl Registry {
     /// Adds a backend, or replaces the one that has its scheme.
     pub fn register(&mut self, scheme: &str, backend: impl Backend + 'static) {
         self.backends.insert(scheme.to_owned(), Arc::new(backend));
-    }
-
-    /// Starts to listen. Dropping the future leaves nothing bound.
-    pub async fn listen(&self, address: &Address) -> Result<Box<dyn Listener>> {
-        self.backend(address)?.listen(address).await
     }
 
     /// Connects, trying again with jittered backoff for `patience`. A refusal is final at once.
@@ -95,6 +107,11 @@ impl Registry {
             let seconds = started.elapsed().as_secs_f64();
             Err(Error::Unreachable(format!("{cause}; gave up after {seconds:.0} s")))
         })
+    }
+
+    /// Fails unless the address has a scheme that this process may use.
+    pub fn check(&self, address: &Address) -> Result<()> {
+        self.backend(address).map(drop)
     }
 
     fn backend(&self, address: &Address) -> Result<&dyn Backend> {

@@ -2,6 +2,8 @@
 
 mod machine;
 mod record;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 

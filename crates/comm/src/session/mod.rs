@@ -6,6 +6,8 @@
 mod engine;
 mod flow;
 mod socket;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 use std::future::poll_fn;

@@ -32,10 +32,12 @@ impl PartWriter {
         let mut declared = Schema::clone(plan.schema.declared());
         declared.metadata.insert(METADATA_KEY, plan.metadata(partition));
         let encoder = match plan.format {
-            Format::Parquet => {
-                let part = ParquetPart::new(file, &declared, plan.schema.plain(), plan.compression);
-                Encoder::Parquet(Box::new(part.map_err(|error| failed(&path, error))?))
-            }
+            Format::Parquet => Encoder::Parquet(Box::new(ParquetPart::new(
+                file,
+                declared,
+                plan.schema.plain().clone(),
+                plan.compression,
+            ))),
             Format::Arrow => {
                 let part = ArrowPart::new(file, declared, plan.compression);
                 Encoder::Arrow(Box::new(part.map_err(|error| failed(&path, error))?))

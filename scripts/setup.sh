@@ -1,0 +1,56 @@
+# Sourced by the other scripts: installs what a build needs, and names the workspace.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+target=${CARGO_TARGET_DIR:-$root/target}
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# Takes pairs of a Debian package and a command that succeeds if the package is not needed.
+need() {
+    local missing=()
+    while [ $# -gt 0 ]; do
+        bash -c "$2" >/dev/null 2>&1 || missing+=("$1")
+        shift 2
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    if ! command -v apt-get >/dev/null; then
+        say "Please install your system's equivalents of these Debian packages: ${missing[*]}"
+        exit 1
+    fi
+    say "Installing system packages with apt-get: ${missing[*]}"
+    as_root apt-get update -qq >&2
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}" >&2
+}
+
+need_build_tools() {
+    command -v cargo >/dev/null || { say "Please install Rust 1.89 or later: https://rustup.rs"; exit 1; }
+    need build-essential 'command -v cc && command -v c++ && command -v make' \
+        autoconf 'command -v autoreconf' \
+        automake 'command -v automake' \
+        libtool 'command -v libtoolize' \
+        libclang-dev 'compgen -G "/usr/lib/llvm-*/lib/libclang.so" || compgen -G "/usr/lib64/libclang.so" || [ -n "$LIBCLANG_PATH" ]' \
+        libnuma-dev 'echo "#include <numa.h>" | cc -E -'
+}
+
+# Puts a Python that has the peers and linters on the PATH.
+need_python() {
+    need python3-venv 'python3 -c "import ensurepip, venv"'
+    local venv=$target/venv wanted=$root/tests/peers/requirements.txt
+    if ! cmp -s "$wanted" "$venv/requirements.txt"; then
+        say "Installing Python packages into $venv"
+        python3 -m venv "$venv"
+        "$venv/bin/pip" install -q -r "$wanted" >&2
+        cp "$wanted" "$venv/requirements.txt"
+    fi
+    PATH=$venv/bin:$PATH
+}
+
+build_release() {
+    need_build_tools
+    say "Building. The first build compiles UCX and Arrow, which takes about 10 minutes on 2 cores."
+    cargo build --manifest-path "$root/Cargo.toml" --release --workspace --locked
+}

@@ -1,0 +1,118 @@
+"""Checks the shuffle of TPC-H lineitem at scale 1, and times it beside Polars."""
+
+import argparse
+import hashlib
+import os
+import secrets
+import shutil
+import statistics
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import duckdb
+import mmh3
+import polars as pl
+from program import OVERHAND, overhand, parts
+
+PARTITIONS = 16
+
+
+def shuffle(data: Path, *flags: object) -> dict[str, object]:
+    shutil.rmtree(data / "out", ignore_errors=True)
+    job = ["shuffle", data / "lineitem", "--on", "l_orderkey", "--partitions", PARTITIONS]
+    return overhand(*job, "--output", data / "out", *flags)
+
+
+def shuffle_by_hand(data: Path, protocol: str) -> dict[str, object]:
+    file = ["--scheduler-file", str(data / "scheduler.json")]
+    commands = [["scheduler", "--port", "0", "--protocol", protocol]]
+    commands += [["worker", "--nthreads", "1"]] * 2
+    running = [
+        subprocess.Popen([f"{OVERHAND}-{name}", *flags, *file], stdout=subprocess.DEVNULL)
+        for name, *flags in commands
+    ]
+    try:
+        return shuffle(data, *file, "--wait-for-workers", 2)
+    finally:
+        overhand("shutdown", *file)
+        assert [process.wait(60) for process in running] == [0, 0, 0]
+
+
+def check_rows(data: Path) -> None:
+    tables = [f"'{data}/{name}/*.parquet'" for name in ["lineitem", "out"]]
+    for left, right in [tables, tables[::-1]]:
+        assert duckdb.sql(f"from {left} except all from {right} limit 1").fetchall() == []
+    for index, part in enumerate(parts(data / "out")):
+        for key in pl.read_parquet(part, columns=["l_orderkey"]).to_series().unique():
+            assert (mmh3.hash(key.to_bytes(8, "little")) & 0x7FFFFFFF) % PARTITIONS == index
+
+
+def digest(data: Path) -> list[str]:
+    return [hashlib.sha256(part.read_bytes()).hexdigest() for part in parts(data / "out")]
+
+
+def check(data: Path) -> None:
+    shuffle(data, "--workers", 1)
+    check_rows(data)
+    first = digest(data)
+    assert len(first) == PARTITIONS
+    print("DuckDB finds the same rows, and mmh3 the same partitions")
+    for protocol in ["ucx", "tcp"]:
+        for workers in [2, 5, "2 started by hand"]:
+            if isinstance(workers, int):
+                summary = shuffle(data, "--workers", workers, "--protocol", protocol)
+            else:
+                summary = shuffle_by_hand(data, protocol)
+            assert summary["transport"] == protocol and digest(data) == first
+            print(f"The same files on {protocol}, workers: {workers}; {summary['bytes_by_lane']}")
+
+
+def with_polars(data: Path) -> None:
+    key = {"part": pl.col("l_orderkey").hash() % PARTITIONS}
+    target = pl.PartitionBy(data / "out", key=key, include_key=False)
+    pl.scan_parquet(data / "lineitem").sink_parquet(target, compression="snappy", mkdir=True)
+
+
+def compare(data: Path, runs: int) -> None:
+    contenders: dict[str, Callable[[], object]] = {
+        "Polars": lambda: with_polars(data),
+        "Overhand, UCX": lambda: shuffle(data, "--workers", 2, "--protocol", "ucx"),
+        "Overhand, TCP": lambda: shuffle(data, "--workers", 2, "--protocol", "tcp"),
+    }
+    seconds: dict[str, list[float]] = {name: [] for name in contenders}
+    sizes = {}
+    for _ in range(runs):
+        for name, run in contenders.items():
+            shutil.rmtree(data / "out", ignore_errors=True)
+            started = time.perf_counter()
+            run()
+            seconds[name].append(time.perf_counter() - started)
+            sizes[name] = sum(path.stat().st_size for path in (data / "out").rglob("*.parquet"))
+    print(f"\nPolars {pl.__version__}, {os.cpu_count()} CPUs, {runs} alternating runs\n")
+    print("| | Median | Range | Ratio to Polars | Files |\n| --- | --- | --- | --- | --- |")
+    for name, times in seconds.items():
+        median = statistics.median(times)
+        ratio = median / statistics.median(seconds["Polars"])
+        spread = f"{min(times):.2f} to {max(times):.2f} s"
+        print(f"| {name} | {median:.2f} s | {spread} | {ratio:.2f} | {sizes[name] / 1e6:.0f} MB |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--runs", type=int, default=7)
+    parser.add_argument("--no-check", action="store_true")
+    args = parser.parse_args()
+    os.environ.update(OVERHAND_TOKEN=secrets.token_hex(), OVERHAND_LOG="warn")
+    if not (args.data / "lineitem").exists():
+        tables = ["--tables=lineitem,orders", "--parts=16", f"--output-dir={args.data}"]
+        subprocess.run(["tpchgen-cli", "parquet", "-s", "1", *tables], check=True)
+    if not args.no_check:
+        check(args.data)
+    compare(args.data, args.runs)
+
+
+if __name__ == "__main__":
+    main()

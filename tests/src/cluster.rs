@@ -1,0 +1,84 @@
+//! A cluster of the three programs, started by hand.
+
+use serde_json::Value;
+
+use crate::peer::Rig;
+use crate::process::{Ended, Process};
+use crate::wait_for;
+
+/// A scheduler and its workers, which are named `w0`, `w1` and so on.
+pub struct Cluster<'a> {
+    rig: &'a Rig,
+    /// The scheduler's address.
+    pub address: String,
+    /// Each is a worker itself, with no launcher.
+    pub workers: Vec<Process>,
+    /// The scheduler.
+    pub scheduler: Process,
+    started: usize,
+}
+
+impl<'a> Cluster<'a> {
+    /// Starts a scheduler with further flags. It writes `scheduler.json`.
+    pub fn new(rig: &'a Rig, flags: &str) -> Self {
+        let args =
+            format!("--port 0 --protocol {} --scheduler-file scheduler.json {flags}", rig.scheme());
+        let scheduler = rig.sandbox.spawn(&mut rig.command("overhand-scheduler", &args));
+        Self { rig, address: scheduler.line(), workers: Vec::new(), scheduler, started: 0 }
+    }
+
+    /// Starts a scheduler and workers, and waits until they have joined.
+    pub fn with_workers(rig: &'a Rig, workers: usize) -> Self {
+        let mut cluster = Self::new(rig, "");
+        cluster.add_workers(workers, "");
+        cluster
+    }
+
+    /// Starts workers with further flags, and waits until they have joined.
+    pub fn add_workers(&mut self, count: usize, flags: &str) {
+        self.add_workers_of("overhand-worker", count, flags);
+    }
+
+    /// The same, with another worker program.
+    pub fn add_workers_of(&mut self, program: &str, count: usize, flags: &str) {
+        for number in self.started..self.started + count {
+            let args = format!("{} --no-nanny --nthreads 1 --name w{number} {flags}", self.address);
+            self.workers.push(self.rig.sandbox.spawn(&mut self.rig.command(program, &args)));
+        }
+        self.started += count;
+        self.workers.iter().rev().take(count).for_each(|worker| worker.wait_for_log(" joined "));
+    }
+
+    /// Starts a client's command, with `--json`.
+    pub fn begin(&self, args: &str) -> Process {
+        let args = format!("{args} --json --scheduler {} --connect-timeout 150s", self.address);
+        self.rig.sandbox.spawn(&mut self.rig.command("overhand", &args))
+    }
+
+    /// Runs a client's command, with `--json`.
+    #[track_caller]
+    pub fn run(&self, args: &str) -> Ended {
+        self.begin(args).finish()
+    }
+
+    /// What `status` says.
+    #[track_caller]
+    pub fn status(&self) -> Value {
+        self.run("status").json(0)
+    }
+
+    /// Waits until the latest job passes `test`, and gives it.
+    #[track_caller]
+    pub fn wait_for_job(&self, test: impl Fn(&Value) -> bool) -> Value {
+        wait_for("a job's state", || {
+            self.status()["jobs"].as_array()?.last().filter(|job| test(job)).cloned()
+        })
+    }
+
+    /// Shuts the cluster down, and gives what the workers, then the scheduler, left.
+    #[track_caller]
+    pub fn shut_down(self) -> Vec<Ended> {
+        self.run("shutdown").assert_clean();
+        self.workers.into_iter().chain([self.scheduler]).map(Process::finish).collect()
+    }
+}
