@@ -53,6 +53,7 @@ impl Hub {
     /// A hub, and its first channel.
     pub fn start(context: Arc<ffi::Context>) -> Result<(Arc<Self>, u32)> {
         let _gate = Library::enter();
+        crate::devices::check_room(context.has_shared_memory())?;
         let mut worker = Worker::new(context)?;
         let state = State {
             events: worker.events()?,
@@ -78,10 +79,11 @@ impl Hub {
         self.0.lock().as_mut().map(call)
     }
 
-    /// A new channel, unless the hub has retired or used up its tags.
+    /// A new channel, unless the hub has retired, has used up its tags, or should retire to free memory.
     pub fn open(&self) -> Option<u32> {
         self.with(|state| {
-            let number = Some(state.channels_made).filter(|n| *n < 1 << (64 - SEQUENCE_BITS))?;
+            let number = Some(state.channels_made)
+                .filter(|n| *n < 1 << (64 - SEQUENCE_BITS) && !state.worker.has_stuck())?;
             state.channels_made += 1;
             state.channels.insert(number, Channel::default());
             Some(number)

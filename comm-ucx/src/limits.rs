@@ -20,5 +20,11 @@ pub const MIN_BACKOFF: Duration = Duration::from_micros(20);
 pub const MAX_BACKOFF: Duration = Duration::from_millis(50);
 /// While a caller polls the worker itself, the driver only looks in this often.
 pub const NAP: Duration = Duration::from_millis(1);
-/// How long the buffers of an abandoned probe are kept from reuse: past any peer's own deadline.
+/// How long an abandoned operation might still be under way: past any peer's own deadline.
 pub const QUARANTINE: Duration = Duration::from_secs(60);
+/// A `/dev/shm` of this size holds the workers of any machine's processes.
+pub const ROOMY_DEV_SHM_BYTES: u64 = 1 << 30;
+/// What `/dev/shm` must have free for one more worker, with room for others that are being made.
+pub const SPARE_DEV_SHM_BYTES: u64 = 16 << 20;
+/// The descriptors that must be free for one more worker, which takes about 9.
+pub const SPARE_DESCRIPTORS: usize = 32;

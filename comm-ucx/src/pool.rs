@@ -12,7 +12,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::ffi::{Context, Library};
+use crate::ffi::{Context, Library, Reach};
 use crate::hub::Hub;
 use crate::{Result, UcxError, UcxPath, devices};
 
@@ -31,19 +31,18 @@ pub struct Description {
 /// What the two sides compare to see whether they can share memory.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Offer {
+    /// The major and minor version.
+    release: String,
     host: String,
     shared_memory: bool,
 }
-
-/// An interface, and whether shared memory is allowed.
-type ContextKey = (String, bool);
 
 /// A process's UCX contexts and workers. Nothing is loaded until it is needed.
 pub struct Ucx {
     shared_memory: bool,
     max_slots: usize,
     slots: Arc<AtomicUsize>,
-    contexts: Mutex<HashMap<ContextKey, Result<Arc<Context>>>>,
+    contexts: Mutex<HashMap<Reach, Result<Arc<Context>>>>,
     /// By interface.
     shared_hubs: Mutex<HashMap<String, Weak<Hub>>>,
 }
@@ -73,26 +72,40 @@ impl Ucx {
         Arc::new(Self { shared_memory, max_slots, slots, contexts, shared_hubs })
     }
 
-    /// Loads UCX, and says what it can use together with `interface`.
-    pub fn describe(&self, interface: &str) -> Result<Description> {
+    /// Loads UCX, and says what it can use on this machine.
+    pub fn describe() -> Result<Description> {
         let Library { version, path, .. } = Library::get()?;
-        let transports = self.context(interface, self.shared_memory)?.transports.clone();
+        let transports = Context::new(&Reach::Everything)?.transports.clone();
         Ok(Description { version: version.clone(), path: path.clone(), transports })
     }
 
     /// Loads UCX, for a comm whose socket is on `interface`.
     pub fn offer(&self, interface: &str) -> Result<Offer> {
-        let shared_memory = self.context(interface, self.shared_memory)?.has_shared_memory();
-        Ok(Offer { host: devices::host_identity(), shared_memory })
+        let shared_memory = self.shared_memory
+            && self.context(Reach::Machine).is_ok_and(|context| context.has_shared_memory());
+        if !shared_memory {
+            self.context(Reach::Network(interface.to_owned()))?;
+        }
+        let release = Vec::from_iter(Library::get()?.version.split('.').take(2)).join(".");
+        Ok(Offer { release, host: devices::host_identity(), shared_memory })
     }
 
-    /// Fails if the comm would use shared memory, and the process has its fill of such comms.
+    /// Fails if the two libraries differ, or if the comm would use shared memory and the process has
+    /// its fill of such comms.
     pub fn reserve(
         self: &Arc<Self>,
         interface: &str,
         ours: &Offer,
         theirs: &Offer,
     ) -> Result<Seat> {
+        // Two releases may choose different lanes for one link, on which UCX aborts the process.
+        if ours.release != theirs.release {
+            let [old, new] =
+                [(&ours.release).min(&theirs.release), (&ours.release).max(&theirs.release)];
+            return Err(UcxError(format!(
+                "one side has UCX {old} and the other {new}; use one release everywhere"
+            )));
+        }
         let mut slot = None;
         if ours.shared_memory && ours == theirs {
             let take = |used| (used < self.max_slots).then_some(used + 1);
@@ -107,20 +120,22 @@ impl Ucx {
         Ok(Seat { ucx: self.clone(), interface: interface.to_owned(), slot })
     }
 
-    fn context(&self, interface: &str, shared_memory: bool) -> Result<Arc<Context>> {
-        let mut contexts = self.contexts.lock();
-        let entry = contexts.entry((interface.to_owned(), shared_memory));
-        entry.or_insert_with(|| Context::new(interface, shared_memory).map(Arc::new)).clone()
+    fn context(&self, reach: Reach) -> Result<Arc<Context>> {
+        self.contexts
+            .lock()
+            .entry(reach)
+            .or_insert_with_key(|reach| Context::new(reach).map(Arc::new))
+            .clone()
     }
 }
 
 impl Seat {
     /// Makes the comm's worker, or joins the shared one.
     pub fn open(self) -> Result<UcxPath> {
-        let context = self.ucx.context(&self.interface, self.slot.is_some())?;
         if self.slot.is_some() {
-            return Ok(UcxPath::new(Hub::start(context)?, self.slot));
+            return Ok(UcxPath::new(Hub::start(self.ucx.context(Reach::Machine)?)?, self.slot));
         }
+        let context = self.ucx.context(Reach::Network(self.interface.clone()))?;
         let mut hubs = self.ucx.shared_hubs.lock();
         let running = hubs.get(&self.interface).and_then(Weak::upgrade);
         let channel = match running.and_then(|hub| hub.open().map(|number| (hub, number))) {

@@ -4,8 +4,10 @@ use std::time::Duration;
 
 /// How often deadlines are checked, progress is reported and idle workers look for work to steal.
 pub const TICK: Duration = Duration::from_millis(100);
+/// The tick while no job has work. Waking up is all that an idle scheduler spends CPU time on.
+pub const IDLE_TICK: Duration = Duration::from_millis(500);
 /// The most silence that one tick can charge, so that a scheduler that was stopped evicts nobody.
-pub const MAX_TICK: Duration = Duration::from_millis(500);
+pub const MAX_TICK: Duration = Duration::from_millis(600);
 /// The longest time between a worker's heartbeats.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 /// What a task is taken to cost until one of its kind has finished.
@@ -19,7 +21,7 @@ pub const PREFETCH_SECONDS: f64 = 4e-3;
 pub const BYTES_PER_SECOND: f64 = 1e9;
 /// A task fails once this many workers have died under it.
 pub const MAX_DEATHS: u8 = 3;
-/// A link between live workers may fail this often before the job gives up one of them.
+/// When a link between live workers has failed this often, the job gives up one of them.
 pub const MAX_LINK_FAILURES: u8 = 2;
 /// Each partition costs a few words, and the graph must name a task for it.
 pub const MAX_EXCHANGES: usize = 64;

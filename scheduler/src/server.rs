@@ -16,7 +16,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::core::{ClientId, Core, Event, Instruction};
-use crate::limits::{EVENT_BATCHES, FAREWELL, HELLO_DEADLINE, TICK};
+use crate::limits::{EVENT_BATCHES, FAREWELL, HELLO_DEADLINE, IDLE_TICK, TICK};
 
 /// How a scheduler behaves.
 #[derive(Debug, Clone)]
@@ -69,7 +69,7 @@ impl Scheduler {
     pub async fn run(self) {
         let (inputs, received) = async_channel::bounded(EVENT_BATCHES);
         let _accepting = overhand_rt::spawn(accept(self.listener, inputs.clone()));
-        let _ticking = overhand_rt::spawn(tick(inputs.clone()));
+
         let server = Server { inputs, workers: HashMap::new(), clients: HashMap::new() };
         // On the async threads, beside the comms' own tasks, nothing is handed between threads.
         overhand_rt::spawn(server.serve(Core::new(self.options.worker_ttl), received)).await;
@@ -85,11 +85,22 @@ struct Server {
 impl Server {
     async fn serve(mut self, mut core: Core, received: Receiver<Input>) {
         let started = Instant::now();
-        while let Ok(first) = received.recv().await {
+        let mut ticked = started;
+        loop {
+            let tick_at = ticked + if core.has_work() { TICK } else { IDLE_TICK };
+            let first = overhand_rt::timeout(
+                tick_at.saturating_duration_since(Instant::now()),
+                received.recv(),
+            )
+            .await;
             let waiting = std::iter::from_fn(|| received.try_recv().ok()).take(EVENT_BATCHES);
-            for input in std::iter::once(first).chain(waiting) {
+            for input in first.and_then(Result::ok).into_iter().chain(waiting) {
                 let now = started.elapsed();
                 self.admit(input).into_iter().for_each(|event| core.handle(now, event));
+            }
+            if Instant::now() >= tick_at {
+                ticked = Instant::now();
+                core.handle(started.elapsed(), Event::Tick);
             }
             if !self.carry_out(core.decide()) {
                 break;
@@ -216,7 +227,7 @@ async fn read<T: DeserializeOwned>(
 }
 
 async fn accept(listener: Box<dyn Listener>, inputs: Sender<Input>) {
-    let mut number = 0;
+    let mut number = WorkerId::first(fastrand::u64(..)).0;
     while let Ok(mut connection) = listener.accept().await {
         number += 1;
         let inputs = inputs.clone();
@@ -231,11 +242,5 @@ async fn accept(listener: Box<dyn Listener>, inputs: Sender<Input>) {
             }
         };
         overhand_rt::spawn(introduce).detach();
-    }
-}
-
-async fn tick(inputs: Sender<Input>) {
-    while inputs.send(Input::Events(vec![Event::Tick])).await.is_ok() {
-        overhand_rt::sleep(TICK).await;
     }
 }

@@ -61,7 +61,9 @@ def test_mmh3_agrees_on_every_rows_partition(tmp_path, keys):
         for row in pq.read_table(part).to_pylist():
             folded = 0
             for key in keys.split(","):
-                folded = 31 * folded + (0 if row[key] is None else mmh3.hash(KEYS[key][1](row[key])))
+                folded = 31 * folded + (
+                    0 if row[key] is None else mmh3.hash(KEYS[key][1](row[key]))
+                )
             assert (folded & 0x7FFFFFFF) % 7 == index, row
             rows += 1
     assert rows == len(ROWS)
@@ -110,25 +112,54 @@ def test_polars_reads_back_what_it_wrote(tmp_path):
 def test_duckdb_reads_back_what_it_wrote(tmp_path):
     duckdb.sql(
         f"""copy (select range as id, to_months(range::int) + to_days(2) + to_seconds(range) span,
-            [to_months(1) + to_days(range::int)] spans, uuid() uuid, (range / 4)::decimal(4, 1) small,
+            [to_months(1) + to_days(range::int)] spans,
+            uuid() uuid, (range / 4)::decimal(4, 1) small,
             {{'a': range, 'b': [range::text]}} record, '[1]'::json json, time '01:02:03' clock
             from range(400)) to '{tmp_path}/in.parquet'"""
     )
     shuffle(tmp_path / "in.parquet", "uuid", tmp_path / "out")
     before, after = (
-        duckdb.sql(f"from '{tmp_path}/{name}' order by id") for name in ["in.parquet", "out/*.parquet"]
+        duckdb.sql(f"from '{tmp_path}/{name}' order by id")
+        for name in ["in.parquet", "out/*.parquet"]
     )
     assert after.types == before.types
-    assert after.select("columns(*)::text").fetchall() == before.select("columns(*)::text").fetchall()
+    assert (
+        after.select("columns(*)::text").fetchall() == before.select("columns(*)::text").fetchall()
+    )
 
 
 def test_sparks_distant_times_survive(tmp_path):
     times = pa.array([dt.datetime(1, 1, 1), dt.datetime(9999, 12, 31, 1, 2, 3, 4)])
     table = pa.table({"k": [1, 1], "time": times})
     with pq.ParquetWriter(
-        tmp_path / "in.parquet", table.schema, use_deprecated_int96_timestamps=True, store_schema=False
+        tmp_path / "in.parquet",
+        table.schema,
+        use_deprecated_int96_timestamps=True,
+        store_schema=False,
     ) as writer:
         writer.write(table)
         writer.add_key_value_metadata({"org.apache.spark.version": "3.5.0"})
     shuffle(tmp_path / "in.parquet", "k", tmp_path / "out")
     assert pq.read_table(tmp_path / "out")["time"].to_pylist() == times.to_pylist()
+
+
+def test_other_int96_times_keep_their_nanoseconds_or_are_refused(tmp_path):
+    options = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    fine = pa.table({"k": [1, 1], "time": pa.array([-1, 10**18 + 1], pa.timestamp("ns"))})
+    pq.write_table(fine, tmp_path / "fine.parquet", **options)
+    shuffle(tmp_path / "fine.parquet", "k", tmp_path / "out")
+    assert pq.read_table(tmp_path / "out")["time"].equals(fine["time"])
+    distant = pa.table({"k": [1], "times": [[dt.datetime(9999, 12, 31)]]})
+    pq.write_table(distant, tmp_path / "distant.parquet", **options)
+    with pytest.raises(AssertionError, match="outside the years"):
+        shuffle(tmp_path / "distant.parquet", "k", tmp_path / "refused")
+
+
+def test_dates_stay_dates_and_no_false_order_is_claimed(tmp_path):
+    levels = pa.DictionaryArray.from_arrays([1, 0], ["low", "high"], ordered=True)
+    table = pa.table({"k": [1, 1], "day": pa.array([0, 86_400_000], pa.date64()), "level": levels})
+    pq.write_table(table, tmp_path / "in.parquet")
+    shuffle(tmp_path / "in.parquet", "k", tmp_path / "out")
+    assert str(duckdb.sql(f"select day from '{tmp_path}/out/*.parquet'").types[0]) == "DATE"
+    after = pq.read_table(tmp_path / "out")["level"]
+    assert after.to_pylist() == ["high", "low"] and not after.type.ordered

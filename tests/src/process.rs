@@ -170,7 +170,8 @@ impl Process {
 
     /// Gives it a line.
     pub fn type_line(&mut self, line: &str) {
-        writeln!(self.child.stdin.as_mut().unwrap(), "{line}").unwrap();
+        // In one write, since the first of several lines may end the program.
+        self.child.stdin.as_mut().unwrap().write_all(format!("{line}\n").as_bytes()).unwrap();
     }
 
     /// What it has logged so far.
@@ -258,7 +259,7 @@ pub fn shared_segments(pid: u32) -> usize {
 }
 
 /// The local addresses of a process's TCP and UDP sockets, in the kernel's hexadecimal.
-pub fn socket_addresses(pid: u32) -> Vec<String> {
+pub fn socket_addresses(pid: u32, only_listening: bool) -> Vec<String> {
     let own = descriptors(pid);
     let tables = ["tcp", "tcp6", "udp", "udp6"]
         .map(|kind| fs::read_to_string(format!("/proc/{pid}/net/{kind}")).unwrap_or_default());
@@ -266,7 +267,9 @@ pub fn socket_addresses(pid: u32) -> Vec<String> {
         .iter()
         .flat_map(|table| table.lines().skip(1))
         .map(|row| Vec::from_iter(row.split_whitespace()));
-    rows.filter(|row| own.contains(&format!("socket:[{}]", row[9])))
-        .map(|row| row[1].to_owned())
-        .collect()
+    rows.filter(|row| {
+        own.contains(&format!("socket:[{}]", row[9])) && (!only_listening || row[3] == "0A")
+    })
+    .map(|row| row[1].to_owned())
+    .collect()
 }

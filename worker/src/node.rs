@@ -108,7 +108,7 @@ impl Node {
     }
 
     pub fn is_gone(&self, worker: WorkerId) -> bool {
-        self.gone.contains(&worker)
+        self.gone.contains(&worker) || !worker.is_fellow_of(self.id)
     }
 
     pub async fn link(&self, peer: &Peer) -> Result<Arc<PeerLink>, overhand_comm::Error> {

@@ -15,6 +15,20 @@ use crate::{Result, devices};
 
 const SHARED_MEMORY: [&str; 2] = ["sysv", "posix"];
 
+/// An empty list, as UCX's settings spell it.
+const NO_DEVICES: &str = ",";
+
+/// Which peers a context is for.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Reach {
+    /// Those on this machine, through shared memory.
+    Machine,
+    /// Any, without shared memory. UCX's TCP transport stays on this interface.
+    Network(String),
+    /// None: the context is only asked what it has.
+    Everything,
+}
+
 pub struct Context {
     pub(super) api: &'static Api,
     pub(super) handle: ucp_context_h,
@@ -29,25 +43,37 @@ unsafe impl Send for Context {}
 unsafe impl Sync for Context {}
 
 impl Context {
-    /// A context whose TCP transport stays on `interface`.
-    pub fn new(interface: &str, shared_memory: bool) -> Result<Self> {
+    pub fn new(reach: &Reach) -> Result<Self> {
         let api = &Library::get()?.api;
-        let mut settings =
-            vec![("NET_DEVICES", devices::net_devices(interface, Path::new("/sys")))];
-        if shared_memory {
+        let net_devices = match reach {
+            // Anybody who reaches UCX's TCP port can write to our memory, so none is opened in vain.
+            Reach::Machine => NO_DEVICES.to_owned(),
+            Reach::Network(interface) => devices::net_devices(interface, Path::new("/sys")),
+            Reach::Everything => "all".to_owned(),
+        };
+        let mut settings = vec![("NET_DEVICES", net_devices)];
+        if *reach == Reach::Machine {
             // Without this, asking for peer errors silently rules shared memory out.
             settings.push(("MM_ERROR_HANDLING", "y".to_owned()));
         }
+        if devices::has_small_dev_shm() {
+            // System V segments do the same job, and are not counted against it.
+            settings.push(("TLS", "^posix".to_owned()));
+        }
         settings.retain(|(name, _)| env::var_os(format!("UCX_{name}")).is_none());
-        if !shared_memory {
+        if let Reach::Network(_) = reach {
             // Not the user's to change: one killed sender would block a shared worker's queue.
-            settings.push(("SHM_DEVICES", ",".to_owned()));
+            settings.push(("SHM_DEVICES", NO_DEVICES.to_owned()));
         }
         let _gate = Library::enter();
         // Contexts share UCX's lists of components and settings.
         static STARTING: Mutex<()> = Mutex::new(());
         let _alone = STARTING.lock();
-        let handle = log::explained(|| init(api, &settings))?;
+        let handle = match reach {
+            // UCX would warn of the network transports that the user has named and we have left out.
+            Reach::Machine => log::catch(|| init(api, &settings)).0?,
+            _ => log::explained(|| init(api, &settings))?,
+        };
         // SAFETY: the context is live, and the stream is open during the call.
         let info = api::printed(|stream| unsafe { (api.ucp_context_print_info)(handle, stream) });
         Ok(Self { api, handle, changing: Mutex::new(()), transports: transports(&info) })

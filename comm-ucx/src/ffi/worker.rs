@@ -10,6 +10,7 @@ use std::mem::{self, ManuallyDrop};
 use std::os::fd::BorrowedFd;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use overhand_buffer::BufferMut;
@@ -24,6 +25,7 @@ use ucx1_sys::{
 
 use super::api::{self, Api};
 use super::{Context, Library, log};
+use crate::limits::QUARANTINE;
 use crate::{Result, UcxError};
 
 /// Progress calls that let closed endpoints release their requests before the worker goes.
@@ -99,6 +101,7 @@ impl Receiving {
 
 /// Operations that nobody waits for, and their buffers.
 struct Abandoned {
+    since: Instant,
     requests: Vec<Request>,
     _buffers: Option<Arc<dyn Any + Send + Sync>>,
 }
@@ -185,8 +188,15 @@ impl Worker {
         events > 0
     }
 
+    /// Whether an abandoned operation may yet finish.
     pub fn has_abandoned(&self) -> bool {
-        !self.abandoned.is_empty()
+        self.abandoned.last().is_some_and(|newest| newest.since.elapsed() < QUARANTINE)
+    }
+
+    /// UCX never ends a receive whose sender died between two fragments. Only the end of the worker
+    /// frees its buffer.
+    pub fn has_stuck(&self) -> bool {
+        self.abandoned.first().is_some_and(|oldest| oldest.since.elapsed() >= QUARANTINE)
     }
 
     /// `address` must come from a peer that has proved the token: UCX does not check it.
@@ -357,7 +367,11 @@ impl Worker {
 
     fn forget(&mut self, returned: *mut c_void) {
         if let Ok(Some(request)) = self.api.posted(returned, "") {
-            self.abandoned.push(Abandoned { requests: vec![Request(request)], _buffers: None });
+            self.abandoned.push(Abandoned {
+                since: Instant::now(),
+                requests: vec![Request(request)],
+                _buffers: None,
+            });
         }
     }
 
@@ -381,7 +395,11 @@ impl Worker {
             return None;
         }
         let buffers: Arc<dyn Any + Send + Sync> = Arc::new((chunks, buffer));
-        self.abandoned.push(Abandoned { requests, _buffers: Some(buffers.clone()) });
+        self.abandoned.push(Abandoned {
+            since: Instant::now(),
+            requests,
+            _buffers: Some(buffers.clone()),
+        });
         Some(buffers)
     }
 }

@@ -9,6 +9,8 @@ mod address;
 pub mod conformance;
 mod connection;
 mod error;
+#[doc(hidden)]
+pub mod fuzz;
 pub mod handshake;
 mod limits;
 mod message;

@@ -16,6 +16,10 @@ pub(crate) const TICK: Duration = Duration::from_millis(250);
 pub(crate) const LAST_WORD_TICKS: u32 = 3;
 /// How much one turn moves before other tasks get the thread.
 pub(crate) const TURN_BYTES: usize = 2 << 20;
+/// What a frame takes of the window besides its bytes: about what it costs the receiver to hold one.
+pub(crate) const FRAME_COST_BYTES: u64 = 256;
+/// How long a dropped comm's socket stays open, so that the peer gets our last status.
+pub(crate) const LINGER: Duration = Duration::from_secs(5);
 /// How long a reader that expects a reply polls before it sleeps: about the cost of waking it.
 pub(crate) const SPIN: Duration = Duration::from_micros(50);
 

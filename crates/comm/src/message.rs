@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::limits::MAX_HEADER_DEPTH;
+use crate::limits::{FRAME_COST_BYTES, MAX_HEADER_DEPTH};
 use crate::{Error, Limits, Result};
 
 /// A reference-counted buffer. It is sent from where it lies, and arrives aligned to 64 bytes.
@@ -38,6 +38,11 @@ impl Message {
     /// Checks the message against a receiver's limits, and gives its size.
     pub fn check(&self, limits: &Limits) -> Result<u64> {
         limits.check(self.header.len() as u64, self.frames.iter().map(|frame| frame.len() as u64))
+    }
+
+    /// What the message takes of the window.
+    pub(crate) fn weight(&self) -> u64 {
+        self.bytes() + FRAME_COST_BYTES * self.frames.len() as u64
     }
 
     pub(crate) fn parts(&self) -> impl Iterator<Item = &Frame> {

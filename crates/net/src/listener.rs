@@ -52,7 +52,10 @@ async fn accept(backend: SocketBackend, listener: TcpListener, ready: Sender<Con
             }
         };
         let Some(permit) = pending.try_acquire_arc() else {
-            future::poll_once(socket.write_all(&handshake::busy(limit))).await;
+            // A TLS client would take the words for a refusal. It retries after a hang-up too.
+            if backend.settings().tls.is_none() {
+                future::poll_once(socket.write_all(&handshake::busy(limit))).await;
+            }
             continue;
         };
         let (backend, ready) = (backend.clone(), ready.clone());

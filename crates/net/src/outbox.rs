@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use async_channel::{Receiver, Sender};
-use overhand_comm::{Message, Result, Writer};
+use futures_lite::future;
+use overhand_comm::{Error, Message, Result, Writer};
 use parking_lot::Mutex;
 use serde::Serialize;
 
@@ -14,32 +15,38 @@ const MAX_BATCH: usize = 1024;
 
 /// A queue in front of a comm. Each message on the comm is a list of what was queued.
 pub struct Outbox<T> {
-    queue: Arc<Mutex<Option<Vec<T>>>>,
+    queue: Arc<Mutex<Vec<T>>>,
     bell: Sender<()>,
-}
-
-impl<T> Clone for Outbox<T> {
-    fn clone(&self) -> Self {
-        Self { queue: self.queue.clone(), bell: self.bell.clone() }
-    }
+    overflow: Sender<()>,
 }
 
 impl<T: Serialize + Send + Sync + 'static> Outbox<T> {
     /// The outbox, and the future that empties it. That closes the comm once the outbox is closed
     /// or dropped; dropping the future aborts the comm.
     pub fn new(writer: Writer) -> (Self, impl Future<Output = Result<()>> + Send) {
-        let (bell, rung) = async_channel::bounded(1);
-        let queue = Arc::new(Mutex::new(Some(Vec::new())));
-        (Self { queue: queue.clone(), bell }, deliver(writer, queue, rung))
+        let ((bell, rung), (overflow, overflowed)) =
+            (async_channel::bounded(1), async_channel::bounded(1));
+        let queue = Arc::<Mutex<Vec<T>>>::default();
+        let give_up = async move {
+            if overflowed.recv().await.is_err() {
+                return future::pending().await;
+            }
+            Err(Error::Stalled("the peer has stopped reading".to_owned()))
+        };
+        (
+            Self { queue: queue.clone(), bell, overflow },
+            future::or(give_up, deliver(writer, queue, rung)),
+        )
     }
 
     /// Queues messages. If the comm has failed they are dropped: its reader reports that.
     pub fn extend(&self, messages: impl IntoIterator<Item = T>) {
         let mut queue = self.queue.lock();
-        if let Some(queue) = &mut *queue {
+        if queue.len() > MAX_QUEUED {
+            let _ = self.overflow.try_send(());
+        } else if !self.bell.is_closed() {
             queue.extend(messages);
         }
-        queue.take_if(|queue| queue.len() > MAX_QUEUED);
         drop(queue);
         let _ = self.bell.try_send(());
     }
@@ -57,13 +64,11 @@ impl<T: Serialize + Send + Sync + 'static> Outbox<T> {
 
 async fn deliver<T: Serialize + Sync>(
     mut writer: Writer,
-    queue: Arc<Mutex<Option<Vec<T>>>>,
+    queue: Arc<Mutex<Vec<T>>>,
     rung: Receiver<()>,
 ) -> Result<()> {
     while rung.recv().await.is_ok() {
-        let Some(messages) = queue.lock().as_mut().map(std::mem::take) else {
-            return Err(overhand_comm::Error::Stalled("the peer has stopped reading".to_owned()));
-        };
+        let messages = std::mem::take(&mut *queue.lock());
         for batch in messages.chunks(MAX_BATCH) {
             writer.write(Message::new(&batch, Vec::new())?).await?;
         }

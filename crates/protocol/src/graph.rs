@@ -58,7 +58,7 @@ impl Kind {
 /// One call of a function.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct TaskSpec {
-    /// Unique within the job.
+    /// Unique within the job, and above those of its earlier graphs.
     pub id: TaskId,
     /// An index into the graph's kinds.
     pub kind: u32,

@@ -45,6 +45,19 @@ id! {
     WorkerId(u64);
 }
 
+impl WorkerId {
+    /// Where a scheduler starts to count. The upper bits tell its workers from those of an earlier
+    /// scheduler, whose jobs had the same numbers. JSON still holds the id exactly.
+    pub fn first(random: u64) -> Self {
+        Self(random >> 43 << 32)
+    }
+
+    /// Whether one scheduler gave both ids.
+    pub fn is_fellow_of(self, other: Self) -> bool {
+        self.0 >> 32 == other.0 >> 32
+    }
+}
+
 /// How to reach a worker.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Peer {

@@ -93,7 +93,8 @@ fn open(path: &Path, batch_rows: usize) -> Result<NextBatch<'_>> {
         return Ok(Box::new(move || decoding(path, || reader.next().transpose())));
     }
     let file = ParquetFile::open(path)?;
-    let mut reader = file.read(0..file.row_groups().count(), batch_rows)?;
+    let mut reader =
+        file.read(0..usize::MAX, &Vec::from_iter(0..file.declared().fields().len()), batch_rows)?;
     Ok(Box::new(move || reader.next_batch()))
 }
 

@@ -65,8 +65,11 @@ impl Job {
         }
         let mut places = HashMap::with_capacity(graph.tasks.len());
         for (place, task) in graph.tasks.iter().enumerate() {
-            if places.insert(task.id, place).is_some() || self.tasks.contains_key(&task.id) {
-                return Err(bad(format!("there are two tasks {}", task.id)));
+            if places.insert(task.id, place).is_some() || Some(task.id) <= self.last_task {
+                return Err(bad(format!(
+                    "the id {} is repeated, or is not above the job's earlier ones",
+                    task.id
+                )));
             }
         }
         for task in &graph.tasks {
@@ -136,6 +139,7 @@ impl Job {
                 ));
             }
             self.groups[group as usize].total += 1;
+            self.last_task = self.last_task.max(Some(id));
             self.tasks.insert(id, task);
             self.dirty.push(id);
         }

@@ -65,6 +65,8 @@ pub struct Job {
     pub start: JobStart,
     pub members: Members,
     pub tasks: HashMap<TaskId, Task>,
+    /// An id is never used again, since other tasks may still list a forgotten one.
+    pub last_task: Option<TaskId>,
     pub groups: Vec<Group>,
     pub group_of: HashMap<Arc<Kind>, u32>,
     pub exchanges: Vec<Exchange>,
@@ -104,6 +106,7 @@ impl Job {
             start: JobStart { job: id, plan, required_lanes, peers: Vec::new() },
             members: Members::new(min_workers, patience, cluster.now),
             tasks: HashMap::new(),
+            last_task: None,
             groups: Vec::new(),
             group_of: HashMap::new(),
             exchanges: Vec::new(),

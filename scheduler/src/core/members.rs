@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use overhand_protocol::client::TaskNews;
 use overhand_protocol::worker::{JobStart, ToWorker};
-use overhand_protocol::{Failure, Role, TaskId, WorkerId, code};
+use overhand_protocol::{Failure, Role, RunId, TaskId, WorkerId, code};
 
 use super::job::Job;
 use super::tasks::State;
@@ -25,6 +25,7 @@ enum Stage {
 /// A task that could not reach a worker. It waits until that worker is known to be dead or alive.
 struct Doubt {
     task: TaskId,
+    run: RunId,
     reporter: WorkerId,
     suspect: WorkerId,
     ping: u64,
@@ -40,8 +41,9 @@ pub struct Members {
     ready: BTreeSet<WorkerId>,
     pub lost: u32,
     doubts: Vec<Doubt>,
-    /// By reporter and suspect: how often the link has failed.
-    link_failures: BTreeMap<(WorkerId, WorkerId), u8>,
+    /// By reporter and suspect: how often the link has failed, and the last run that had begun by then.
+    /// The runs up to it shared that one failure.
+    link_failures: BTreeMap<(WorkerId, WorkerId), (u8, RunId)>,
     /// Workers whose reports have cost another its place.
     accusers: BTreeSet<WorkerId>,
 }
@@ -88,10 +90,11 @@ impl Job {
         {
             self.members.stage = Stage::Preparing;
             // Tasks that came before any worker could not be checked then.
-            self.failure = self
+            let unknown = self
                 .groups
                 .iter()
                 .find_map(|group| Self::check_function(&group.kind, cluster).err());
+            self.failure = self.failure.take().or(unknown);
             self.invite(&Vec::from_iter(cluster.workers.keys().copied()), cluster);
         }
         if self.members.stage == Stage::Preparing && self.members.preparing.is_empty() {
@@ -240,6 +243,7 @@ impl Job {
     pub fn doubt(
         &mut self,
         task: TaskId,
+        run: RunId,
         reporter: WorkerId,
         suspect: WorkerId,
         cluster: &mut Cluster,
@@ -248,6 +252,7 @@ impl Job {
             held.doubts += 1;
             self.members.doubts.push(Doubt {
                 task,
+                run,
                 reporter,
                 suspect,
                 ping: cluster.ping(suspect),
@@ -257,11 +262,15 @@ impl Job {
 
     /// The suspect has answered a ping, so the links that failed before it are at fault.
     pub fn judge_links(&mut self, suspect: WorkerId, ping: u64, cluster: &mut Cluster) {
-        for reporter in self.resolve_doubts(|doubt| doubt.suspect == suspect && doubt.ping <= ping)
+        for Doubt { run, reporter, .. } in
+            self.resolve_doubts(|doubt| doubt.suspect == suspect && doubt.ping <= ping)
         {
-            let failures = self.members.link_failures.entry((reporter, suspect)).or_default();
-            *failures = failures.saturating_add(1);
-            if *failures > MAX_LINK_FAILURES
+            let (failures, counted_to) =
+                self.members.link_failures.entry((reporter, suspect)).or_insert((0, RunId(0)));
+            if run > *counted_to {
+                (*failures, *counted_to) = (failures.saturating_add(1), cluster.last_run());
+            }
+            if *failures >= MAX_LINK_FAILURES
                 && self.has_member(reporter)
                 && self.has_member(suspect)
             {
@@ -282,17 +291,16 @@ impl Job {
         self.settle(cluster);
     }
 
-    /// Lets the tasks of some doubts run again, and gives their reporters.
-    fn resolve_doubts(&mut self, mut test: impl FnMut(&Doubt) -> bool) -> BTreeSet<WorkerId> {
-        let mut reporters = BTreeSet::new();
-        for doubt in self.members.doubts.extract_if(.., |doubt| test(doubt)) {
+    /// Lets the tasks of some doubts run again.
+    fn resolve_doubts(&mut self, mut test: impl FnMut(&Doubt) -> bool) -> Vec<Doubt> {
+        let resolved = Vec::from_iter(self.members.doubts.extract_if(.., |doubt| test(doubt)));
+        for doubt in &resolved {
             self.tasks
                 .entry(doubt.task)
                 .and_modify(|task| task.doubts = task.doubts.saturating_sub(1));
             self.dirty.push(doubt.task);
-            reporters.insert(doubt.reporter);
         }
-        reporters
+        resolved
     }
 
     /// Why a task can never run again, if its place has gone.

@@ -109,6 +109,11 @@ impl Core {
         std::mem::take(&mut self.cluster.out)
     }
 
+    /// Whether any task is unfinished, so that ticks should be frequent.
+    pub fn has_work(&self) -> bool {
+        self.jobs.values().flat_map(|job| &job.groups).any(|group| group.done < group.total)
+    }
+
     /// The cluster as `status` shows it.
     pub fn status(&self) -> ClusterStatus {
         let jobs =

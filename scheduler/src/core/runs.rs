@@ -100,13 +100,13 @@ impl Job {
             (Outcome::Failed(failure), _) => self.fail(id, Arc::from(failure), cluster),
             (Outcome::Dropped, _) => self.set_state(id, State::Waiting, cluster),
             (Outcome::Blocked(holder), _) => {
-                self.doubt(id, worker, holder, cluster);
+                self.doubt(id, run, worker, holder, cluster);
                 self.set_state(id, State::Waiting, cluster);
             }
             (Outcome::Sent(_, unreachable), Role::Split { exchange, piece }) => {
                 // The partitions of a worker that is known to be lost are sent again anyway.
                 match unreachable.into_iter().find(|owner| self.has_member(*owner)) {
-                    Some(owner) => self.doubt(id, worker, owner, cluster),
+                    Some(owner) => self.doubt(id, run, worker, owner, cluster),
                     None => self
                         .dirty
                         .extend(self.exchanges[exchange as usize].deliver(piece, assigned.epoch)),

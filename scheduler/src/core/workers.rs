@@ -154,6 +154,10 @@ impl Cluster {
         run
     }
 
+    pub fn last_run(&self) -> RunId {
+        RunId(self.runs_made)
+    }
+
     pub fn end_run(&mut self, id: WorkerId, run: RunId) -> Option<Assigned> {
         self.change(id, |worker| {
             let assigned = worker.runs.remove(&run)?;

@@ -74,6 +74,19 @@ fn with_a_full_dev_shm() {
 }
 
 #[test]
+fn with_no_descriptors_to_spare() {
+    let rig = Rig::new(Carrier::SharedMemory);
+    let broken = |flags: &str| {
+        let mut command = rig.sandbox.command("/usr/bin/env");
+        command
+            .args(["sh", "-c", "ulimit -n 24 && exec \"$@\"", "sh"])
+            .arg(rig.command("comm-peer", "").get_program());
+        rig.adopt(command.args(flags.split_whitespace()))
+    };
+    assert_falls_back(&rig, broken, "ulimit -n");
+}
+
+#[test]
 fn with_a_peer_that_uses_tcp_which_never_loads_ucx() {
     let rig = Rig::new(Carrier::SharedMemory);
     let (mut plain, mut other) = (rig.peer(""), rig.peer(""));

@@ -44,11 +44,18 @@ fn a_cluster_on_loopback_opens_no_other_port(rig: &Rig) {
     let cluster = Cluster::with_workers(rig, 2);
     cluster.run("shuffle in --on customer --partitions 4 --output out").assert_clean();
     for process in cluster.workers.iter().chain([&cluster.scheduler]) {
-        let addresses = socket_addresses(process.pid());
+        let addresses = socket_addresses(process.pid(), false);
         let on_loopback = |address: &String| {
             address.starts_with("0100007F:") || address.starts_with(&format!("{:024}01000000:", 0))
         };
         assert!(addresses.len() >= 3 && addresses.iter().all(on_loopback), "{addresses:?}");
+        // UCX's own ports have no token, so shared memory must open none.
+        let listening = socket_addresses(process.pid(), true);
+        assert_eq!(
+            listening.len(),
+            1 + usize::from(rig.carrier == Carrier::UcxTcp),
+            "{listening:?}"
+        );
     }
 }
 

@@ -28,7 +28,7 @@ fn an_unsupported_version_is_named_and_refused() {
 }
 
 #[test]
-fn any_two_versions_talk_or_fall_back_and_say_why() {
+fn any_two_versions_talk_and_different_ones_say_why_they_fall_back() {
     let Ok(libraries) = std::env::var("OVERHAND_TEST_UCX_LIBS") else {
         return skip("it needs several versions of UCX; run scripts/test-ucx");
     };
@@ -41,8 +41,10 @@ fn any_two_versions_talk_or_fall_back_and_say_why() {
                 [first, second].map(|library| rig.peer_with("", &[("OVERHAND_UCX_LIB", library)]));
             let path = a.ok(&format!("connect c {}", b.listen()));
             eprintln!("{first} to {second}: {path}");
-            if first == second || !path.starts_with("tcp ") {
+            if first == second {
                 rig.assert_carried(&path);
+            } else {
+                assert!(path.starts_with("tcp one side has UCX 1."), "{path}");
             }
             b.ok("accept c");
             for len in ["4", "84165", "20000000"] {

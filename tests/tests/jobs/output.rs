@@ -27,6 +27,10 @@ fn only_an_empty_folder_or_with_overwrite_an_earlier_result_is_replaced() {
     refused("in --output in/sales.0.parquet --overwrite", "is a file");
     fs::write(sandbox.path("out/thesis.tex"), "mine").unwrap();
     refused("in --output out --overwrite", "not just an earlier");
+    assert_eq!(
+        shuffle("out --output new/../out --overwrite").json(1)["error"]["code"],
+        "output_failed"
+    );
     fs::remove_file(sandbox.path("out/thesis.tex")).unwrap();
     assert_eq!(shuffle("in --output out --overwrite --on nothing").code, Some(1));
     assert!(tables::files(&sandbox.path("out")) == first);

@@ -110,6 +110,14 @@ fn inputs_keep_the_order_given_and_folders_skip_what_is_not_data() {
     assert_eq!(ended.json(0)["partitions"], 1);
     assert!(ended.stderr.lines().count() == 1 && ended.stderr.contains("notes.txt"), "{ended:?}");
     assert_shuffled(&whole_sample(5, 10), "row", &parts(&sandbox.path("new/out")));
+
+    for name in ["_t/a/part.parquet", "_t/_temporary/0/part.parquet"] {
+        tables::write(&sandbox.path(name), &sample::batch(0, 10), 4);
+    }
+    assert_eq!(
+        sandbox.run("shuffle ./_t/**/*.parquet --on row --output globbed --json").json(0)["rows"],
+        10
+    );
 }
 
 #[test]

@@ -233,11 +233,19 @@ fn columns_match_by_name_and_types_meet_where_nothing_is_lost() {
 
     let (halves, too_long) =
         (Arc::new(Float64Array::from(vec![0.5])) as ArrayRef, longs(&[(1 << 53) + 1]));
+    let record = |id: &ArrayRef, other: ArrayRef| {
+        Arc::new(StructArray::from(table([("id", id.clone()), ("other", other)]))) as ArrayRef
+    };
+    let nested = (
+        record(&halves, texts(&[None])),
+        record(&too_long, Arc::new(NullArray::new(1))),
+        "does not fit",
+    );
     for (a, b, cause) in
-        [(ints(&[1]), texts(&[None]), "as Utf8, but"), (halves, too_long, "does not fit")]
+        [(ints(&[1]), texts(&[None]), "as Utf8, but"), (halves, too_long, "does not fit"), nested]
     {
-        tables::write(&sandbox.path("bad/a.parquet"), &table([("k", a)]), 10);
-        tables::write(&sandbox.path("bad/b.parquet"), &table([("k", b)]), 10);
+        tables::write(&sandbox.path("bad/a.parquet"), &table([("k", ints(&[1])), ("v", a)]), 10);
+        tables::write(&sandbox.path("bad/b.parquet"), &table([("k", ints(&[1])), ("v", b)]), 10);
         let error = &sandbox.run("shuffle bad --on k --output refused --json").json(1)["error"];
         assert!(
             error["path"].as_str().unwrap().ends_with("b.parquet")

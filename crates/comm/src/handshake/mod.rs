@@ -1,7 +1,7 @@
 //! Runs the handshake on a stream, with a deadline for each step.
 
-mod machine;
-mod record;
+pub(crate) mod machine;
+pub(crate) mod record;
 #[cfg(test)]
 mod tests;
 

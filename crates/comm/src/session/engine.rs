@@ -32,6 +32,13 @@ struct Spin {
     penalty: u32,
 }
 
+pub struct Remains {
+    pub socket: Socket,
+    pub path: Option<Box<dyn DataPath>>,
+    /// The peer's close depends on a status that may still be in the kernel.
+    pub acknowledged: bool,
+}
+
 pub struct Engine {
     flow: Flow,
     /// `None` once the driver has dismantled the ended comm.
@@ -47,6 +54,8 @@ pub struct Engine {
     reader: Option<Waker>,
     writer: Option<Waker>,
     ticking: bool,
+    /// What the reader has taken since it last gave up its thread.
+    read_in_a_row: u64,
     spin: Spin,
 }
 
@@ -67,6 +76,7 @@ impl Engine {
             reader: None,
             writer: None,
             ticking: false,
+            read_in_a_row: 0,
             spin: Spin::default(),
         }
     }
@@ -93,10 +103,14 @@ impl Engine {
     }
 
     /// Gives up the socket and the path, once the comm has ended.
-    pub fn dismantle(&mut self) -> Option<(Socket, Option<Box<dyn DataPath>>)> {
+    pub fn dismantle(&mut self) -> Option<Remains> {
         let socket = self.socket.take_if(|_| self.flow.has_ended())?;
         self.decoders = Default::default();
-        Some((socket, self.path.take()))
+        Some(Remains {
+            socket,
+            path: self.path.take(),
+            acknowledged: self.flow.has_acknowledged_close(),
+        })
     }
 
     pub fn read(&mut self) -> Option<Result<Message>> {
@@ -106,13 +120,22 @@ impl Engine {
         }
         let message = self.inbox.pop_front();
         if let Some(message) = &message {
-            self.flow.on_read(message.bytes());
+            self.flow.on_read(message.weight());
+            self.read_in_a_row += message.weight() + PART_COST_BYTES as u64;
         }
         self.settle();
         message.map(Ok).or_else(|| self.flow.read_outcome(self.is_flushed()).map(Err))
     }
 
+    /// Whether the reader should let other tasks run, although more has come.
+    pub fn reader_must_yield(&mut self) -> bool {
+        let due = self.read_in_a_row >= TURN_BYTES as u64;
+        self.read_in_a_row *= u64::from(!due);
+        due
+    }
+
     pub fn park_reader(&mut self, waker: &Waker) {
+        self.read_in_a_row = 0;
         self.reader = Some(waker.clone());
         self.stop_polling();
     }
@@ -140,11 +163,11 @@ impl Engine {
     pub fn write(&mut self, waker: &Waker, slot: &mut Option<Message>) -> Poll<Result<()>> {
         let has_room = self.flow.may_send()?;
         let Some(message) = slot else { return Poll::Ready(Ok(())) };
-        let bytes = message.check(self.flow.their_limits())?;
+        message.check(self.flow.their_limits())?;
         let Some(message) = slot.take_if(|_| has_room) else {
             return self.park_writer(waker);
         };
-        self.flow.on_sent(bytes);
+        self.flow.on_sent(message.weight());
         self.spin.reply_due = true;
         let mut parts = wire::encode_message(message);
         let mut outcome = Ok(());
@@ -242,7 +265,7 @@ impl Engine {
             Some(Item::Status(status)) if source == Source::Socket => self.flow.on_status(status),
             Some(Item::Announced) if source == self.frames_on => self.flow.on_announced(),
             Some(Item::Message(message)) => {
-                self.flow.on_held(message.bytes());
+                self.flow.on_held(message.weight());
                 self.inbox.push_back(message);
                 Ok(())
             }

@@ -126,6 +126,9 @@ impl Flow {
 
     /// `bytes` have been received in all.
     pub fn on_progress(&mut self, bytes: u64) {
+        if bytes > self.progress && self.heard.drained {
+            self.quiet_ticks = 0;
+        }
         self.progress = bytes;
     }
 
@@ -178,6 +181,10 @@ impl Flow {
 
     pub fn has_ended(&self) -> bool {
         self.end.is_some()
+    }
+
+    pub fn has_acknowledged_close(&self) -> bool {
+        self.told.drained
     }
 
     pub fn wants_tick(&self) -> bool {
@@ -249,7 +256,8 @@ impl Flow {
     }
 
     fn awaits_peer(&self) -> bool {
-        self.heard.held < self.sent.messages || self.closed && !self.heard.drained
+        let close_waits = !self.heard.drained || self.held.messages < self.heard.sent;
+        self.heard.held < self.sent.messages || self.closed && close_waits
     }
 
     fn has_news(&self) -> bool {

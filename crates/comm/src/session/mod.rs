@@ -4,11 +4,11 @@
 //! does the rest, so messages advance and are received while nobody calls.
 
 mod engine;
-mod flow;
+pub(crate) mod flow;
 mod socket;
 #[cfg(test)]
 mod tests;
-mod wire;
+pub(crate) mod wire;
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -22,9 +22,9 @@ use futures_util::task::AtomicWaker;
 use overhand_rt::Timer;
 use parking_lot::{Mutex, MutexGuard};
 
-use self::engine::Engine;
+use self::engine::{Engine, Remains};
 use crate::handshake::Greeted;
-use crate::limits::{SPIN, TICK};
+use crate::limits::{LINGER, SPIN, TICK};
 use crate::{Comm, CommInfo, Connection, Message, Result};
 
 /// An ordered channel of buffers that takes the frames off the stream. The stream stays as the
@@ -80,7 +80,7 @@ impl Wake for Alarm {
 
 async fn drive(engine: Arc<Mutex<Engine>>, alarm: Arc<Alarm>) {
     let mut timer: Option<Timer> = None;
-    let (socket, path) = poll_fn(|cx| {
+    let Remains { socket, path, acknowledged } = poll_fn(|cx| {
         alarm.driver.register(cx.waker());
         alarm.rung.swap(false, Ordering::AcqRel);
         let mut engine = engine.lock();
@@ -105,6 +105,9 @@ async fn drive(engine: Arc<Mutex<Engine>>, alarm: Arc<Alarm>) {
         // The peer ends its side of the socket only after it has shut its own path.
         socket.outlast_peer().await;
         drop(exposed);
+    } else if acknowledged {
+        // Closing a socket that has unread input resets it, which discards what is still to send.
+        overhand_rt::timeout(LINGER, socket.outlast_peer()).await;
     }
 }
 
@@ -120,6 +123,10 @@ impl Comm for Session {
 
     fn poll_read(&self, cx: &mut Context<'_>) -> Poll<Result<Message>> {
         let mut engine = self.engine.lock();
+        if engine.reader_must_yield() {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         if let Some(outcome) = engine.read() {
             return Poll::Ready(outcome);
         }

@@ -60,7 +60,16 @@ impl Socket {
         let cx = &mut Context::from_waker(&self.alarm);
         let mut stream = Pin::new(&mut *self.stream);
         let turn_ends = self.written_bytes + TURN_BYTES as u64;
-        while !self.outbox.is_empty() {
+        loop {
+            // Before each write, or a busy TLS stream would never be seen empty.
+            if self.flushed_bytes < self.written_bytes {
+                let Poll::Ready(outcome) = stream.as_mut().poll_flush(cx) else { break };
+                outcome.map_err(lost)?;
+                self.flushed_bytes = self.written_bytes;
+            }
+            if self.outbox.is_empty() {
+                break;
+            }
             if self.written_bytes >= turn_ends {
                 self.alarm.wake_by_ref();
                 break;
@@ -84,12 +93,7 @@ impl Socket {
                 self.outbox.pop_front();
             }
         }
-        if self.flushed_bytes < self.written_bytes
-            && let Poll::Ready(outcome) = stream.poll_flush(cx)
-        {
-            outcome.map_err(lost)?;
-            self.flushed_bytes = self.written_bytes;
-        }
+
         Ok(())
     }
 

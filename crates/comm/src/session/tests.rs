@@ -197,6 +197,28 @@ fn only_a_lack_of_progress_is_a_stall() {
 }
 
 #[test]
+fn a_close_does_not_wait_for_ever_for_the_peers_last_messages() {
+    let limits = Limits { stall: TICK * 4, ..Limits::default() };
+    let mut flow = Flow::new(limits, limits);
+    flow.close();
+    flow.take_status();
+    flow.on_status(Status { sent: 1, drained: true, ..Status::default() }).unwrap();
+    assert_eq!((flow.close_outcome(true), flow.wants_tick()), (None, true));
+    (0..5).for_each(|_| flow.on_tick());
+    assert_eq!(flow.close_outcome(true), Some(Ok(())));
+}
+
+#[test]
+fn empty_frames_count_against_the_window() {
+    let (mut flow, message) = (
+        Flow::new(Limits::default(), Limits::default()),
+        Message::new(&(), vec![Default::default(); 1 << 16]),
+    );
+    flow.on_sent(message.unwrap().weight());
+    assert_eq!(flow.may_send(), Ok(false));
+}
+
+#[test]
 fn a_peer_that_lies_or_overruns_is_refused() {
     let mut flow = Flow::new(limits(), limits());
     for status in

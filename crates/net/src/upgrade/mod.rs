@@ -115,6 +115,6 @@ fn text(error: impl ToString) -> String {
 
 /// Loads UCX and describes it, with the RDMA devices that it can use, or says why it is unusable.
 pub fn describe_ucx() -> Result<UcxInfo, String> {
-    let found = Ucx::new(true, 0).describe("all").map_err(text)?;
+    let found = Ucx::describe().map_err(text)?;
     Ok(UcxInfo { version: found.version, path: found.path, transports: found.transports })
 }

@@ -73,14 +73,33 @@ fn expand(glob: &str, files: &mut Vec<PathBuf>) -> Result<()> {
     let matches = glob::glob_with(glob, options).map_err(|error| {
         ErrorKind::InputMissing.at(Path::new(glob), format!("is not a valid glob: {error}"))
     })?;
-    let mut found = Vec::new();
+    let (mut found, mut hive) = (Vec::new(), false);
     for path in matches {
         let path = path.map_err(|error| unreadable(error.path(), error.error()))?;
+        // What the wildcards stood for is treated as a folder's contents are.
+        let matched = || {
+            path.iter()
+                .zip(Path::new(glob).iter().map(Some).chain(std::iter::repeat(None)))
+                .skip_while(|(name, given)| Some(name) == given.as_ref())
+        };
+        if matched().any(|(name, given)| Some(name) != given && is_hidden(&name.to_string_lossy()))
+        {
+            continue;
+        }
+        hive |= path.is_file()
+            && matched().any(|(name, _)| {
+                Some(name) != path.file_name() && name.to_string_lossy().contains('=')
+            });
         visit(
             std::path::absolute(&path).map_err(|error| unreadable(&path, &error))?,
             0,
             &mut found,
         )?;
+    }
+    if hive {
+        tracing::warn!(
+            "{glob} goes through Hive-style key=value folders, whose values are not read as columns"
+        );
     }
     // `**` matches both a folder and its files.
     found.sort();
@@ -103,7 +122,7 @@ fn walk(folder: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Result<()> {
 
 fn visit(path: PathBuf, depth: usize, files: &mut Vec<PathBuf>) -> Result<()> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    if name.starts_with('.') || name.starts_with('_') && !name.contains('=') {
+    if is_hidden(&name) {
         return Ok(());
     }
     let found = path.metadata().map_err(|error| unreadable(&path, &error))?;
@@ -119,6 +138,12 @@ fn visit(path: PathBuf, depth: usize, files: &mut Vec<PathBuf>) -> Result<()> {
         tracing::warn!("skipping {}, which is not a Parquet file", path.display());
     }
     Ok(())
+}
+
+/// Markers, checksums and other tools' unfinished work.
+fn is_hidden(name: &str) -> bool {
+    name.starts_with('.') && name != "." && name != ".."
+        || name.starts_with('_') && !name.contains('=')
 }
 
 /// A table by its name or by its content, so that a damaged one is never skipped.

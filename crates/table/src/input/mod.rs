@@ -3,7 +3,7 @@
 mod find;
 mod parquet;
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::num::NonZero;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
@@ -155,6 +155,16 @@ impl Source {
 
     /// Reads a piece, in batches sized for a scatter into `partitions`.
     pub fn read(&self, piece: &Piece, partitions: u32) -> Result<Batches> {
+        self.read_columns(piece, self.schema.plain().clone(), partitions)
+    }
+
+    /// Reads only the columns of `schema`, which is a part of the plain one.
+    pub(crate) fn read_columns(
+        &self,
+        piece: &Piece,
+        schema: SchemaRef,
+        partitions: u32,
+    ) -> Result<Batches> {
         let file =
             self.files.get(piece.file).ok_or(ErrorKind::Internal.says("a piece names no file"))?;
         file.check()?;
@@ -162,15 +172,18 @@ impl Source {
             (u64::from(partitions) * SHARD_BYTES).clamp(MIN_BATCH_BYTES, MAX_BATCH_BYTES);
         let batches = piece.bytes.div_ceil(batch_bytes).max(1);
         let batch_rows = piece.rows.div_ceil(batches).clamp(1, MAX_BATCH_ROWS) as usize;
-        let (footer, schema) = (self.footer(piece.file, &file.path)?, self.schema.plain().clone());
-        let reader = footer.read(piece.row_groups.clone(), batch_rows)?;
-        let places: std::collections::HashMap<_, _> = footer
+        let footer = self.footer(piece.file, &file.path)?;
+        let wanted: HashSet<_> = schema.fields().iter().map(|field| field.name()).collect();
+        let found = footer
             .declared()
             .fields()
             .iter()
             .enumerate()
-            .map(|(index, field)| (field.name(), index))
-            .collect();
+            .filter(|(_, field)| wanted.contains(field.name()));
+        let (read, names): (Vec<_>, Vec<_>) =
+            found.map(|(index, field)| (index, field.name())).unzip();
+        let reader = footer.read(piece.row_groups.clone(), &read, batch_rows)?;
+        let places: HashMap<_, _> = names.into_iter().zip(0..).collect();
         let columns =
             schema.fields().iter().map(|field| places.get(field.name()).copied()).collect();
         Ok(Batches { file: file.clone(), reader, schema, columns, rows_left: piece.rows })

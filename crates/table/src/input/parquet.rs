@@ -1,31 +1,38 @@
 //! Opens Parquet files, and reads their row groups in plain types.
 
+use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
+use arrow_data::ArrayData;
 use arrow_schema::{DataType, Field, Fields, Schema, TimeUnit};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
     ParquetRecordBatchReaderBuilder,
 };
+use parquet::arrow::{ARROW_SCHEMA_META_KEY, ProjectionMask};
 use parquet::basic::{ConvertedType, Type as Physical};
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
+use parquet::file::metadata::{ColumnChunkMetaData, FileMetaData, ParquetMetaData};
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use super::find::unreadable;
-use crate::Result;
 use crate::error::decoding;
 use crate::schema::{plain_type, rewrite, with_type};
+use crate::{ErrorKind, Result};
 
 pub struct ParquetFile {
     path: PathBuf,
     declared: Schema,
     /// The footer, set to give plain types.
     footer: ArrowReaderMetadata,
+    /// If it has INT96 times that are read as nanoseconds: the footer, set to read them as µs.
+    in_micros: Option<ArrowReaderMetadata>,
 }
 
 impl ParquetFile {
@@ -33,20 +40,42 @@ impl ParquetFile {
         let file = File::open(path).map_err(|error| unreadable(path, &error))?;
         decoding(path, || {
             let found = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new())?;
-            let (declared, columns) = (declared_schema(&found), found.parquet_schema());
-            let fields = declared.fields().iter().zip(columns.root_schema().get_fields());
-            let plain = Schema::new(
-                fields.map(|(field, stored)| plain_field(field, stored)).collect::<Fields>(),
-            );
-            let options = ArrowReaderOptions::new().with_schema(Arc::new(plain));
-            let footer = if columns.columns().iter().any(|leaf| is_interval(leaf.self_type())) {
+            // Spark's INT96 times hold microseconds, and often years that nanoseconds cannot reach.
+            let from_spark = found
+                .schema()
+                .metadata()
+                .iter()
+                .any(|(key, _)| key.starts_with("org.apache.spark."));
+            let (declared, columns) = (declared_schema(&found, from_spark), found.parquet_schema());
+            let mut metadata = found.metadata().clone();
+            if columns.columns().iter().any(|leaf| is_interval(leaf.self_type())) {
                 let raw = SchemaDescriptor::new(without_intervals(&columns.root_schema_ptr())?);
-                ArrowReaderMetadata::load(&file, options.with_parquet_schema(Arc::new(raw)))?
-            } else {
-                ArrowReaderMetadata::try_new(found.metadata().clone(), options)?
+                let options = ArrowReaderOptions::new()
+                    .with_skip_arrow_metadata(true)
+                    .with_parquet_schema(Arc::new(raw));
+                metadata = ArrowReaderMetadata::load(&file, options)?.metadata().clone();
+            }
+            let metadata = with_row_total(metadata)?;
+            let reading = |declared: &Schema| {
+                let fields = declared.fields().iter().zip(columns.root_schema().get_fields());
+                let plain = Schema::new(
+                    fields.map(|(field, stored)| plain_field(field, stored)).collect::<Fields>(),
+                );
+                ArrowReaderMetadata::try_new(
+                    metadata.clone(),
+                    ArrowReaderOptions::new().with_schema(Arc::new(plain)),
+                )
             };
-            check_row_counts(footer.metadata())?;
-            Ok::<_, ParquetError>(Self { path: path.to_owned(), declared, footer })
+            let may_wrap = !from_spark
+                && columns.columns().iter().any(|leaf| leaf.physical_type() == Physical::INT96);
+            let in_micros =
+                may_wrap.then(|| reading(&declared_schema(&found, true))).transpose()?;
+            Ok::<_, ParquetError>(Self {
+                path: path.to_owned(),
+                footer: reading(&declared)?,
+                in_micros,
+                declared,
+            })
         })
     }
 
@@ -62,52 +91,142 @@ impl ParquetFile {
         })
     }
 
-    pub fn read(&self, row_groups: Range<usize>, batch_rows: usize) -> Result<Reader> {
-        let file = File::open(&self.path).map_err(|error| unreadable(&self.path, &error))?;
-        let batches = decoding(&self.path, || {
-            ParquetRecordBatchReaderBuilder::new_with_metadata(file, self.footer.clone())
-                .with_row_groups(row_groups.collect())
-                .with_batch_size(batch_rows)
-                .build()
-        })?;
-        Ok(Reader { path: self.path.clone(), batches })
+    /// Reads some top-level columns, which come in the file's order.
+    pub fn read(
+        &self,
+        row_groups: Range<usize>,
+        columns: &[usize],
+        batch_rows: usize,
+    ) -> Result<Reader> {
+        let row_groups =
+            row_groups.start..row_groups.end.min(self.footer.metadata().num_row_groups());
+        let start = |footer: &ArrowReaderMetadata| {
+            let file = File::open(&self.path).map_err(|error| unreadable(&self.path, &error))?;
+            decoding(&self.path, || {
+                ParquetRecordBatchReaderBuilder::new_with_metadata(file, footer.clone())
+                    .with_projection(ProjectionMask::roots(
+                        footer.parquet_schema(),
+                        columns.iter().copied(),
+                    ))
+                    .with_row_groups(row_groups.clone().collect())
+                    .with_batch_size(batch_rows)
+                    .build()
+            })
+        };
+        Ok(Reader {
+            path: self.path.clone(),
+            batches: start(&self.footer)?,
+            in_micros: self.in_micros.as_ref().map(start).transpose()?,
+        })
     }
 }
 
 pub struct Reader {
     path: PathBuf,
     batches: ParquetRecordBatchReader,
+    /// A second reading, which shows whether a time has wrapped in the first.
+    in_micros: Option<ParquetRecordBatchReader>,
 }
 
 impl Reader {
     pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        decoding(&self.path, || self.batches.next().transpose())
+        let batch = decoding(&self.path, || self.batches.next().transpose())?;
+        let in_micros =
+            decoding(&self.path, || self.in_micros.as_mut().and_then(Iterator::next).transpose())?;
+        if let (Some(batch), Some(in_micros)) = (&batch, in_micros) {
+            let mut columns = batch
+                .schema_ref()
+                .fields()
+                .iter()
+                .zip(batch.columns().iter().zip(in_micros.columns()));
+            if let Some((field, _)) = columns
+                .find(|(_, (nanos, micros))| has_wrapped(&nanos.to_data(), &micros.to_data()))
+            {
+                let what =
+                    format!("has INT96 times outside the years 1677 to 2262 in {:?}", field.name());
+                return Err(ErrorKind::Unsupported
+                    .at(&self.path, format!("{what}; write it with INT64 timestamps")));
+            }
+        }
+        Ok(batch)
     }
 }
 
-/// Spark's INT96 times hold microseconds, and often years that nanoseconds cannot reach.
-fn declared_schema(footer: &ArrowReaderMetadata) -> Schema {
-    let mut schema = Schema::clone(footer.schema());
-    let from_spark = schema.metadata().iter().any(|(key, _)| key.starts_with("org.apache.spark."));
-    let has_int96 = footer
-        .parquet_schema()
-        .columns()
-        .iter()
-        .any(|leaf| leaf.physical_type() == Physical::INT96);
-    if from_spark && has_int96 {
-        let in_micros = |data_type| match data_type {
-            DataType::Timestamp(TimeUnit::Nanosecond, None) => {
-                DataType::Timestamp(TimeUnit::Microsecond, None)
-            }
-            other => other,
-        };
-        schema.fields = schema
-            .fields
+fn has_wrapped(nanos: &ArrayData, micros: &ArrayData) -> bool {
+    if nanos.data_type() == micros.data_type()
+        || !matches!(nanos.data_type(), DataType::Timestamp(..))
+    {
+        return nanos
+            .child_data()
             .iter()
-            .map(|field| with_type(field, rewrite(field.data_type(), &in_micros)))
-            .collect();
+            .zip(micros.child_data())
+            .any(|(nanos, micros)| has_wrapped(nanos, micros));
     }
+    (0..nanos.len()).any(|row| {
+        nanos.is_valid(row)
+            && nanos.buffer::<i64>(0)[row].div_euclid(1000) != micros.buffer::<i64>(0)[row]
+    })
+}
+
+/// The file's schema, with its times as their writer meant them.
+fn declared_schema(footer: &ArrowReaderMetadata, int96_in_micros: bool) -> Schema {
+    let mut schema = Schema::clone(footer.schema());
+    let leaves =
+        RefCell::new(footer.parquet_schema().columns().iter().map(|leaf| leaf.physical_type()));
+    // Where a writer had to change a unit, the reader gives UTC in place of the column's zone.
+    let written = written_schema(footer.metadata())
+        .filter(|written| written.fields().len() == schema.fields().len());
+    let fields = schema.fields.iter().enumerate().map(|(index, field)| {
+        let zones = written.as_ref().map(|written| zones_in(written.field(index).data_type()));
+        let zones = RefCell::new(
+            zones
+                .filter(|zones| zones.len() == zones_in(field.data_type()).len())
+                .unwrap_or_default(),
+        );
+        let mend = |data_type: DataType| {
+            let is_leaf = !data_type.is_nested() || matches!(data_type, DataType::Dictionary(..));
+            match (data_type, is_leaf.then(|| leaves.borrow_mut().next()).flatten()) {
+                (DataType::Timestamp(unit, zone), stored) => {
+                    let in_micros = int96_in_micros
+                        && stored == Some(Physical::INT96)
+                        && unit == TimeUnit::Nanosecond;
+                    let zone = zone.map(|zone| zones.borrow_mut().pop_front().unwrap_or(zone));
+                    DataType::Timestamp(if in_micros { TimeUnit::Microsecond } else { unit }, zone)
+                }
+                // Written back as `Date64`, it would be a bare integer to other engines.
+                (DataType::Date64, Some(Physical::INT32)) => DataType::Date32,
+                (other, _) => other,
+            }
+        };
+        with_type(field, rewrite(field.data_type(), &mend))
+    });
+    schema.fields = fields.collect();
     schema
+}
+
+/// The Arrow schema that the writer stored, if any.
+fn written_schema(footer: &ParquetMetaData) -> Option<Schema> {
+    let entry = footer
+        .file_metadata()
+        .key_value_metadata()?
+        .iter()
+        .find(|entry| entry.key == ARROW_SCHEMA_META_KEY)?;
+    arrow_ipc::convert::try_schema_from_ipc_buffer(
+        &BASE64_STANDARD.decode(entry.value.as_ref()?).ok()?,
+    )
+    .ok()
+}
+
+/// The zones of the times in a type, in the order that [`rewrite`] meets them.
+fn zones_in(data_type: &DataType) -> VecDeque<Arc<str>> {
+    let zones = RefCell::new(VecDeque::new());
+    rewrite(data_type, &|part| {
+        if let DataType::Timestamp(_, Some(zone)) = &part {
+            zones.borrow_mut().push_back(zone.clone());
+        }
+        part
+    });
+    zones.into_inner()
 }
 
 fn plain_field(declared: &Field, stored: &Type) -> Field {
@@ -153,14 +272,18 @@ fn without_intervals(node: &TypePtr) -> Result<TypePtr, ParquetError> {
 }
 
 /// A damaged count in a row group would drop rows in silence. Some old writers leave the total 0.
-fn check_row_counts(footer: &ParquetMetaData) -> Result<(), ParquetError> {
-    let counts = || footer.row_groups().iter().map(|group| group.num_rows());
-    let total = footer.file_metadata().num_rows();
-    if counts().any(|rows| rows < 0) || total != 0 && counts().fold(0, i64::saturating_add) != total
-    {
-        return Err(ParquetError::General("its row groups do not add up to its rows".to_owned()));
+fn with_row_total(footer: Arc<ParquetMetaData>) -> Result<Arc<ParquetMetaData>, ParquetError> {
+    let (file, mut counts) =
+        (footer.file_metadata(), footer.row_groups().iter().map(|group| group.num_rows()));
+    match counts.try_fold(0i64, |total, rows| total.checked_add(rows).filter(|_| rows >= 0)) {
+        Some(total) if total == file.num_rows() => Ok(footer),
+        Some(total) if file.num_rows() == 0 => {
+            let file =
+                FileMetaData::new(file.version(), total, None, None, file.schema_descr_ptr(), None);
+            Ok(Arc::new(ParquetMetaData::new(file, footer.row_groups().to_vec())))
+        }
+        _ => Err(ParquetError::General("its row groups do not add up to its rows".to_owned())),
     }
-    Ok(())
 }
 
 fn decoded_bytes(chunk: &ColumnChunkMetaData) -> u64 {

@@ -29,7 +29,7 @@ pub struct Staging {
     pub(super) compression: Compression,
     /// The folders above the target that were made for it, innermost first.
     made: Vec<PathBuf>,
-    _lock: File,
+    lock: Option<File>,
 }
 
 impl Staging {
@@ -69,7 +69,7 @@ impl Staging {
             fs::rename(folder.join("lock.new"), folder.join("lock")).map(|()| lock)
         };
         let lock = make().map_err(|error| failed(&target, error))?;
-        Ok(Self { target, folder, overwrite, format, compression, made: missing, _lock: lock })
+        Ok(Self { target, folder, overwrite, format, compression, made: missing, lock: Some(lock) })
     }
 
     pub(super) fn folder(&self) -> &Path {
@@ -114,7 +114,9 @@ impl Staging {
         match renameat_with(CWD, result, CWD, &self.target, RenameFlags::EXCHANGE) {
             Err(Errno::INVAL | Errno::NOSYS | Errno::OPNOTSUPP) => {
                 fs::rename(&self.target, self.folder.join("old"))?;
-                fs::rename(result, &self.target)
+                fs::rename(result, &self.target)?;
+                // A removal that is interrupted must not leave something that looks worth putting back.
+                fs::rename(self.folder.join("old"), self.folder.join("replaced"))
             }
             swapped => Ok(swapped?),
         }
@@ -123,6 +125,8 @@ impl Staging {
 
 impl Drop for Staging {
     fn drop(&mut self) {
+        // NFS cannot remove a folder with an open file in it.
+        self.lock = None;
         clear(&self.folder, &self.target);
         let _ = self.made.iter().try_for_each(fs::remove_dir);
     }
@@ -143,11 +147,11 @@ pub(super) fn discard(staging: &Path) {
     }
     // Once `attempts` has another name, no worker can add a file behind the removal.
     let _ = fs::rename(attempts_in(staging), staging.join("discarded"));
-    for _ in 0..3 {
-        if fs::remove_dir_all(staging).is_ok() {
-            break;
-        }
+    // The lock goes last, so that a later run can finish the removal.
+    for folder in ["discarded", "result", "replaced", "old"] {
+        let _ = fs::remove_dir_all(staging.join(folder));
     }
+    let _ = fs::remove_dir_all(staging);
 }
 
 /// Puts back a result that an interrupted swap left aside, and removes the rest.
@@ -167,8 +171,10 @@ fn reclaim(parent: &Path, prefix: &str, target: &Path) {
         let name = entry.file_name();
         let id = name.to_str().and_then(|name| name.strip_prefix(prefix));
         if id.is_some_and(|id| id.len() == 16 && id.bytes().all(|digit| digit.is_ascii_hexdigit()))
-            && let Ok(lock) = File::options().write(true).open(entry.path().join("lock"))
-            && lock.try_lock().is_ok()
+            && File::options()
+                .write(true)
+                .open(entry.path().join("lock"))
+                .is_ok_and(|lock| lock.try_lock().is_ok())
         {
             clear(&entry.path(), target);
         }
@@ -192,7 +198,12 @@ fn resolve(target: &Path) -> io::Result<(PathBuf, Vec<PathBuf>)> {
     let existing =
         absolute.ancestors().find(|path| path.symlink_metadata().is_ok()).unwrap_or(&absolute);
     let mut resolved = existing.canonicalize()?;
-    resolved.extend(absolute.strip_prefix(existing).unwrap_or(Path::new("")));
+    let rest = absolute.strip_prefix(existing).unwrap_or(Path::new(""));
+    // It would name one place now, and another once the missing folder has been made.
+    if rest.components().any(|part| part == std::path::Component::ParentDir) {
+        return Err(io::Error::other("it has `..` after a folder that does not exist"));
+    }
+    resolved.extend(rest);
     let missing = resolved
         .ancestors()
         .skip(1)

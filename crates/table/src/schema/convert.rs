@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{ArrayRef, IntervalDayTimeArray, IntervalYearMonthArray, new_null_array};
+use arrow_array::{
+    ArrayRef, IntervalDayTimeArray, IntervalYearMonthArray, make_array, new_null_array,
+};
 use arrow_buffer::IntervalDayTime;
 use arrow_cast::{CastOptions, cast_with_options};
+use arrow_data::ArrayData;
 use arrow_schema::{ArrowError, DataType, IntervalUnit};
-
-use super::contains;
 
 fn cast(column: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     cast_with_options(column, to, &CastOptions { safe: false, ..CastOptions::default() })
@@ -24,16 +25,28 @@ pub fn convert(column: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError>
         return Ok(new_null_array(to, column.len()));
     }
     let converted = cast(column, to)?;
-    // A cast to a float rounds in silence, and one between time units may wrap.
-    let may_lose =
-        contains(to, &|part| part.is_floating() || matches!(part, DataType::Duration(_)));
-    let reversible = !contains(from, &DataType::is_null);
-    if may_lose && reversible && !cast(&converted, from).is_ok_and(|back| &back == column) {
+    if !is_exact(&column.to_data(), &converted.to_data()) {
         return Err(ArrowError::CastError(format!(
             "a value of type {from} does not fit {to} exactly"
         )));
     }
     Ok(converted)
+}
+
+/// A cast to a float rounds in silence, and one between durations may give null.
+fn is_exact(before: &ArrayData, after: &ArrayData) -> bool {
+    let (from, to) = (before.data_type(), after.data_type());
+    if from.is_nested() {
+        return before
+            .child_data()
+            .iter()
+            .zip(after.child_data())
+            .all(|(before, after)| is_exact(before, after));
+    }
+    let may_lose = from.is_integer() && to.is_floating() || from.is_temporal();
+    from == to
+        || !may_lose
+        || cast(&make_array(after.clone()), from).is_ok_and(|back| back.to_data() == *before)
 }
 
 /// Gives a plain column its declared type again.

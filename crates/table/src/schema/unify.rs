@@ -58,6 +58,7 @@ impl<'a> Unifier<'a> {
 
     pub fn finish(self) -> TableSchema {
         let fields = self.columns.into_iter().map(|Column { field, files, .. }| {
+            let field = without_order(field);
             if files == self.files {
                 return field;
             }
@@ -71,6 +72,21 @@ impl<'a> Unifier<'a> {
         let metadata = still_true(&self.metadata.unwrap_or_default());
         TableSchema::new(Schema::new_with_metadata(Vec::from_iter(fields), metadata))
     }
+}
+
+/// Each part builds its own dictionary, so the order of the categories would be false. Polars
+/// keeps its own list of them in the metadata.
+fn without_order(field: Field) -> Field {
+    if field.dict_is_ordered() != Some(true)
+        || field.metadata().iter().any(|(key, _)| key.starts_with("_PL_ENUM"))
+    {
+        return field;
+    }
+    tracing::warn!(
+        "the column {:?} keeps its values, but not the order of its categories",
+        field.name()
+    );
+    field.with_dict_is_ordered(false)
 }
 
 /// Leaves out what describes the first file's rows, and would be false of an output's.
