@@ -1,4 +1,4 @@
-"""Checks the shuffle of TPC-H lineitem at scale 1, and times it beside Polars."""
+"""Checks the three jobs on TPC-H at scale 1, and times the shuffle beside Polars."""
 
 import argparse
 import hashlib
@@ -69,6 +69,41 @@ def check(data: Path) -> None:
             print(f"The same files on {protocol}, workers: {workers}; {summary['bytes_by_lane']}")
 
 
+def check_merge_and_sort(data: Path) -> None:
+    # Each side loses some orders, so that all four kinds of merge differ.
+    for name, key, gap in [("lineitem", "l_orderkey", 7), ("orders", "o_orderkey", 11)]:
+        rows = f"from '{data}/{name}/*.parquet' where {key} % {gap} > 0"
+        duckdb.sql(f"copy ({rows}) to '{data}/some-{name}.parquet'")
+    output = ["--output", data / "out", "--overwrite"]
+    # Two sums of row hashes, and the count: any missing, extra or changed row shows in them.
+    digest = "select count(*), sum(hash(rows)), sum(hash(rows, 1)) from ({}) rows"
+    for sides in [["lineitem", "orders"], ["some-lineitem.parquet", "some-orders.parquet"]]:
+        left, right = (data / side for side in sides)
+        tables = [f"'{side}/*.parquet'" if side.is_dir() else f"'{side}'" for side in (left, right)]
+        for how, kind in [("inner", ""), ("left", "left"), ("right", "right"), ("outer", "full")]:
+            keys = ["--left-on", "l_orderkey", "--right-on", "o_orderkey", "--how", how]
+            summary = overhand("merge", left, right, *keys, *output)
+            due = f"from {tables[0]} {kind} join {tables[1]} on l_orderkey = o_orderkey"
+            found = f"from '{data}/out/*.parquet'"
+            assert (
+                duckdb.sql(digest.format(due)).fetchall()
+                == duckdb.sql(digest.format(found)).fetchall()
+            )
+            print(f"DuckDB agrees on the {how} merge of {sides}: {summary['rows']} rows")
+    summary = overhand("sort", data / "lineitem", "--by", "l_shipdate,l_orderkey", *output)
+    # An order's lines come in the order of their numbers, so this is the stable order.
+    order = "order by l_shipdate, l_orderkey, l_linenumber"
+    due, found = (
+        duckdb.sql(f"select hash(rows) h from '{data}/{name}/*.parquet' rows {tail}").fetchnumpy()[
+            "h"
+        ]
+        for name, tail in [("lineitem", order), ("out", "")]
+    )
+    assert len(due) == len(found) and (due == found).all()
+    share = summary["largest_partition_rows"] * summary["partitions"] / summary["rows"]
+    print(f"DuckDB agrees on the sort, row for row; the largest part is {share:.2f} of the mean")
+
+
 def with_polars(data: Path) -> None:
     key = {"part": pl.col("l_orderkey").hash() % PARTITIONS}
     target = pl.PartitionBy(data / "out", key=key, include_key=False)
@@ -111,6 +146,7 @@ def main() -> None:
         subprocess.run(["tpchgen-cli", "parquet", "-s", "1", *tables], check=True)
     if not args.no_check:
         check(args.data)
+        check_merge_and_sort(args.data)
     compare(args.data, args.runs)
 
 

@@ -1,5 +1,6 @@
 //! A cluster of the three programs, started by hand.
 
+use overhand_client::{Client, Registry, Role, block_on};
 use serde_json::Value;
 
 use crate::peer::Rig;
@@ -42,7 +43,8 @@ impl<'a> Cluster<'a> {
     /// The same, with another worker program.
     pub fn add_workers_of(&mut self, program: &str, count: usize, flags: &str) {
         for number in self.started..self.started + count {
-            let args = format!("{} --no-nanny --nthreads 1 --name w{number} {flags}", self.address);
+            let threads = if flags.contains("--nthreads") { "" } else { "--nthreads 1" };
+            let args = format!("{} --no-nanny {threads} --name w{number} {flags}", self.address);
             self.workers.push(self.rig.sandbox.spawn(&mut self.rig.command(program, &args)));
         }
         self.started += count;
@@ -59,6 +61,12 @@ impl<'a> Cluster<'a> {
     #[track_caller]
     pub fn run(&self, args: &str) -> Ended {
         self.begin(args).finish()
+    }
+
+    /// Connects from this process.
+    pub fn client(&self) -> Client {
+        let registry = Registry::new(Role::Client, &self.rig.settings());
+        block_on(Client::connect(&registry, &self.address.parse().unwrap(), crate::HANG)).unwrap()
     }
 
     /// What `status` says.
@@ -78,7 +86,11 @@ impl<'a> Cluster<'a> {
     /// Shuts the cluster down, and gives what the workers, then the scheduler, left.
     #[track_caller]
     pub fn shut_down(self) -> Vec<Ended> {
-        self.run("shutdown").assert_clean();
+        let mut ended = self.run("shutdown");
+        // A scheduler with many workers has no shared memory left for a client, and says so.
+        ended.stderr =
+            ended.stderr.lines().filter(|line| !line.contains("shared-memory comms")).collect();
+        ended.assert_clean();
         self.workers.into_iter().chain([self.scheduler]).map(Process::finish).collect()
     }
 }

@@ -5,6 +5,7 @@ pub mod cluster;
 pub mod peer;
 pub mod process;
 pub mod sample;
+pub mod simulation;
 pub mod tables;
 
 use std::io::Write;

@@ -1,9 +1,13 @@
 //! Drives the `comm-peer` program, on each of the ways that a comm can be carried.
 
+use std::path::Path;
 use std::process::Command;
 
+use overhand_comm::Token;
+use overhand_net::{Settings, Tls};
+
 use crate::certificates;
-use crate::process::{Process, Sandbox};
+use crate::process::{Process, Sandbox, TOKEN};
 
 /// What carries a comm.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -86,6 +90,16 @@ impl Rig {
         command.args(args.split_whitespace()).args(&self.tls_flags);
         command.envs((self.carrier == Carrier::UcxTcp).then_some(("UCX_TLS", "tcp")));
         command
+    }
+
+    /// The carrier's settings, for this process.
+    pub fn settings(&self) -> Settings {
+        let mut settings = Settings::new(Token::new(TOKEN).unwrap());
+        let file = |index: usize| Path::new(self.tls_flags[index].split_once('=').unwrap().1);
+        settings.tls = (self.carrier == Carrier::Tls)
+            .then(|| Tls::from_files(file(0), file(1), file(2)).unwrap());
+        settings.shared_memory = self.carrier == Carrier::SharedMemory;
+        settings
     }
 
     /// Starts a peer with further flags.

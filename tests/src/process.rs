@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc::{self, Receiver};
@@ -113,9 +113,16 @@ impl Sandbox {
 
 fn built(program: &str) -> PathBuf {
     let here = std::env::current_exe().unwrap();
-    let path = here.parent().and_then(Path::parent).unwrap().join(program);
-    assert!(path.exists(), "{} is not built; run the tests with --workspace", path.display());
-    path
+    // A test lies one folder below the programs, and a benchmark beside them.
+    let found = here
+        .ancestors()
+        .skip(1)
+        .take(2)
+        .map(|folder| folder.join(program))
+        .find(|path| path.is_file());
+    found.unwrap_or_else(|| {
+        panic!("{program} is not built; run `cargo build --workspace --all-targets`")
+    })
 }
 
 /// A running program. Dropping it kills it.
@@ -188,6 +195,11 @@ impl Process {
     /// Signals it. After SIGSTOP, it waits until the process has really stopped.
     pub fn signal(&self, signal: Signal) {
         send_signal(self.pid(), signal);
+    }
+
+    /// Whether it has ended.
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
     }
 
     /// Waits for its end.

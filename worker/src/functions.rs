@@ -1,13 +1,16 @@
 //! The functions that a worker can run, by name.
 
+use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use arrow_array::RecordBatch;
 use bytes::Bytes;
 use overhand_protocol::table;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::assemble::Partition;
 use crate::node::Cancellation;
 
 /// Why a function failed. Its text, and that of its sources, reaches the client.
@@ -21,6 +24,8 @@ pub struct Call<'a> {
     pub(crate) inputs: Vec<Bytes>,
     pub(crate) worker: &'a str,
     pub(crate) cancellation: &'a Cancellation,
+    pub(crate) partition_index: Option<u32>,
+    pub(crate) partition: Cell<Option<Partition>>,
 }
 
 impl Call<'_> {
@@ -44,6 +49,27 @@ impl Call<'_> {
     /// Encodes a value as the function's result.
     pub fn returning(&self, value: &impl Serialize) -> Result<Bytes, CallError> {
         Ok(overhand_comm::encode(value)?)
+    }
+
+    /// The number of the partition, in a call that `map_partitions` made.
+    pub fn partition(&self) -> Option<u32> {
+        self.partition_index
+    }
+
+    /// Goes through the partition's rows in input order, with the types that the files declare. Each
+    /// batch is freed as it is used, so this works once.
+    pub fn for_each_batch(
+        &self,
+        mut each: impl FnMut(RecordBatch) -> Result<(), CallError>,
+    ) -> Result<(), CallError> {
+        let partition =
+            self.partition.take().ok_or("the call has no partition, or has read it already")?;
+        let (plan, mut own_error) = (partition.plan.clone(), None);
+        let drained = partition.drain(self.cancellation, &mut |batch| {
+            each(plan.declared(batch)?)
+                .map_err(|error| overhand_table::Error::internal(own_error.insert(error)))
+        });
+        drained.map(drop).map_err(|error| own_error.unwrap_or(error.into()))
     }
 
     /// The name of the worker.
@@ -85,6 +111,6 @@ impl Functions {
     }
 
     pub(crate) fn names(&self) -> BTreeSet<String> {
-        self.0.keys().cloned().chain([table::SPLIT, table::ASSEMBLE].map(str::to_owned)).collect()
+        self.0.keys().cloned().chain(table::FUNCTIONS.map(str::to_owned)).collect()
     }
 }

@@ -5,24 +5,29 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
+use dashmap::DashMap;
 use overhand_comm::CommInfo;
 use overhand_protocol::peer::{Parcel, Seal};
 use overhand_protocol::worker::{FromWorker, JobStart};
-use overhand_protocol::{Failure, JobId, code};
-use overhand_table::ShufflePlan;
+use overhand_protocol::{Failure, JobId, TaskId, code};
+use overhand_table::{Broadcast, TablePlan};
 use parking_lot::Mutex;
 
 use crate::core::Inbox;
 use crate::node::Node;
 use crate::spill::Spiller;
+use crate::spread::Incoming;
 use crate::store::Stored;
 
 pub struct Job {
     pub id: JobId,
     start: Arc<JobStart>,
-    plan: OnceLock<Arc<ShufflePlan>>,
+    plan: OnceLock<Arc<TablePlan>>,
     /// By exchange.
     pub inboxes: Mutex<HashMap<u32, Inbox<Stored>>>,
+    /// A merge's broadcast side, once a task has indexed it.
+    pub broadcast: Mutex<Option<Arc<Broadcast>>>,
+    pub incoming: DashMap<TaskId, Incoming>,
     pub spiller: Spiller,
     /// It had no room for some of its shards, so it must not acknowledge any more.
     unfit: AtomicBool,
@@ -34,8 +39,8 @@ pub fn table_failure(error: overhand_table::Error) -> Failure {
 
 impl Job {
     pub fn new(start: Arc<JobStart>, spiller: Spiller) -> Self {
-        let (plan, inboxes, unfit) = Default::default();
-        Self { id: start.job, start, plan, inboxes, spiller, unfit }
+        let (plan, inboxes, broadcast, incoming, unfit) = Default::default();
+        Self { id: start.job, start, plan, inboxes, broadcast, incoming, spiller, unfit }
     }
 
     /// Proves that the worker sees the job's files, and reaches its peers on the allowed lanes.
@@ -43,9 +48,9 @@ impl Job {
         if let Some(encoded) = self.start.plan.clone() {
             let job = self.clone();
             overhand_rt::unblock(move || {
-                let plan: Arc<ShufflePlan> = overhand_comm::decode(&encoded)?;
+                let plan: Arc<TablePlan> = overhand_comm::decode(&encoded)?;
                 let plan = job.plan.get_or_init(|| plan);
-                plan.source.check().and_then(|()| plan.output.check()).map_err(table_failure)
+                plan.check().map_err(table_failure)
             })
             .await?;
         }
@@ -77,13 +82,18 @@ impl Job {
         ))
     }
 
-    pub fn plan(&self) -> Result<Arc<ShufflePlan>, Failure> {
+    pub fn plan(&self) -> Result<Arc<TablePlan>, Failure> {
         self.plan.get().cloned().ok_or(Failure::new(code::BAD_GRAPH, "the job has no table plan"))
+    }
+
+    /// The plan, if the job has an output.
+    pub fn written_table(&self) -> Option<&TablePlan> {
+        self.plan.get().map(AsRef::as_ref).filter(|plan| plan.output().is_some())
     }
 
     /// Removes the files of a job that nobody will commit. It waits for the disk.
     pub fn discard_output(&self) {
-        self.plan.get().inspect(|plan| plan.output.discard());
+        self.plan.get().and_then(|plan| plan.output()).inspect(|output| output.discard());
     }
 
     /// Keeps a buffer, as consecutive parts of these lengths.

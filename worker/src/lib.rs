@@ -25,8 +25,13 @@ mod peers;
 mod session;
 mod spill;
 mod split;
+mod spread;
+mod steps;
 mod store;
+mod transfers;
 
+pub use arrow_array;
+pub use bytes::Bytes;
 pub use command::{WorkerArgs, main};
 pub use functions::{Call, CallError, Functions};
 pub use session::{Options, Scheduler, Worker};

@@ -16,6 +16,10 @@ pub const MAX_OPEN_REQUESTS: usize = 1 << 16;
 pub const FETCH_RESULTS: usize = 4096;
 /// See [`FETCH_RESULTS`].
 pub const FETCH_BYTES: u64 = 32 << 20;
+/// How long scattered data waits for the scheduler's word of its job, and how often it looks.
+pub const JOB_WAIT: Duration = Duration::from_secs(10);
+/// See [`JOB_WAIT`].
+pub const JOB_POLL: Duration = Duration::from_millis(1);
 /// The pause before a worker that was turned away or cut off dials its scheduler again.
 pub const REJOIN_PAUSE: Duration = Duration::from_millis(200);
 /// The launcher's first pause before it restarts a worker. It doubles up to [`LONGEST_RESTART`].

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use arrow_array::RecordBatch;
 use bytes::Bytes;
 use dashmap::{DashMap, DashSet};
 use futures_lite::future;
@@ -12,8 +13,10 @@ use overhand_protocol::worker::{
     ExchangeStep, FromWorker, JobStart, Outcome, Owners, Run, ToWorker,
 };
 use overhand_protocol::{Failure, JobId, Peer, RunId, WorkerId, code};
+use overhand_table::Sink;
 use parking_lot::Mutex;
 
+use crate::assemble::Partition;
 use crate::compute::{Compute, guarded};
 use crate::core::{Event, Instruction, Tasks};
 use crate::credits::Credits;
@@ -22,7 +25,8 @@ use crate::job::Job;
 use crate::limits::DIAL_PATIENCE;
 use crate::spill::{SpillFolder, Spiller};
 use crate::store::{Memory, Stored};
-use crate::{Functions, assemble, split};
+use crate::transfers::Transfers;
+use crate::{Functions, assemble, split, steps};
 
 pub type PeerLink = Link<Request, Reply>;
 
@@ -30,6 +34,7 @@ pub type PeerLink = Link<Request, Reply>;
 pub struct Site {
     pub name: String,
     pub threads: usize,
+    pub memory_limit: u64,
     pub registry: Registry,
     pub functions: Functions,
     pub compute: Compute,
@@ -61,7 +66,21 @@ impl Cancellation {
         future::or(cancelled, work).await
     }
 
-    pub fn failure() -> Failure {
+    /// A sink that stops taking rows once the run is cancelled.
+    pub fn checking(
+        &self,
+        sink: Sink<'_>,
+    ) -> impl FnMut(&RecordBatch) -> overhand_table::Result<()> {
+        move |batch| {
+            if self.is_set() {
+                Err(overhand_table::Error::internal(Self::failure()))
+            } else {
+                sink(batch)
+            }
+        }
+    }
+
+    fn failure() -> Failure {
         Failure::new(code::CANCELLED, "the task was cancelled")
     }
 }
@@ -88,6 +107,7 @@ pub struct Node {
     gone: DashSet<WorkerId>,
     /// The comms that peers send shards on. Dropping an entry ends its comm.
     pub senders: DashMap<(WorkerId, u64), async_channel::Sender<()>>,
+    pub transfers: Transfers,
     outbox: Outbox<FromWorker>,
 }
 
@@ -95,8 +115,20 @@ impl Node {
     pub fn new(id: WorkerId, site: Arc<Site>, outbox: Outbox<FromWorker>) -> Arc<Self> {
         let (tasks, pool) =
             (Mutex::new(Tasks::new(site.threads)), Pool::new(site.registry.clone(), DIAL_PATIENCE));
-        let (started, results, jobs, gone, senders) = Default::default();
-        Arc::new(Self { id, site, tasks, started, results, jobs, pool, gone, senders, outbox })
+        let (started, results, jobs, gone, senders, transfers) = Default::default();
+        Arc::new(Self {
+            id,
+            site,
+            tasks,
+            started,
+            results,
+            jobs,
+            pool,
+            gone,
+            senders,
+            transfers,
+            outbox,
+        })
     }
 
     pub fn report(&self, message: FromWorker) {
@@ -143,6 +175,7 @@ impl Node {
                 ToWorker::Ping(number) => self.report(FromWorker::Pong(number)),
                 ToWorker::PeerGone(peer) => {
                     self.gone.insert(peer.id);
+                    self.transfers.forget(peer.id);
                     self.pool.evict(&peer.address);
                     self.senders.retain(|(sender, _), _| *sender != peer.id);
                 }
@@ -215,7 +248,7 @@ impl Node {
         let Some(step) = step else {
             return self.site.compute.spawn(move || {
                 let began = Instant::now();
-                node.finish(id, guarded(code::TASK_FAILED, || node.call(&started)), began);
+                node.finish(id, guarded(code::INTERNAL, || node.step(&started)), began);
             });
         };
         overhand_rt::spawn(async move {
@@ -245,14 +278,23 @@ impl Node {
         self.handle([Event::Finished(id, outcome, began.elapsed().as_secs_f32())]);
     }
 
+    /// Runs an ordinary task, on a compute thread. A job that writes a table has only its own steps.
+    fn step(&self, started: &Started) -> Result<Outcome, Failure> {
+        match started.job.written_table() {
+            Some(plan) => self.conclude(started, steps::run(plan, started)?),
+            None => self.call(started, None),
+        }
+    }
+
     /// Calls a user's function, on a compute thread.
-    fn call(&self, started: &Started) -> Result<Outcome, Failure> {
+    pub fn call(
+        &self,
+        started: &Started,
+        partition: Option<Partition>,
+    ) -> Result<Outcome, Failure> {
         let name = &*started.run.function;
         let function = self.site.functions.get(name).ok_or_else(|| {
-            Failure::new(
-                code::BAD_GRAPH,
-                format!("the function {name:?} runs only as part of a table job"),
-            )
+            Failure::new(code::BAD_GRAPH, format!("the worker has no function {name:?}"))
         })?;
         let inputs = started.inputs.iter().map(Stored::load).collect::<Result<_, _>>()?;
         let call = Call {
@@ -260,6 +302,8 @@ impl Node {
             inputs,
             worker: &self.site.name,
             cancellation: &started.cancellation,
+            partition_index: partition.as_ref().map(|partition| partition.index),
+            partition: partition.into(),
         };
         let result = guarded(code::TASK_FAILED, || {
             function(&call).map_err(|error| {
@@ -299,7 +343,14 @@ impl Node {
     async fn fetch(self: Arc<Self>, job: JobId, holder: Arc<Peer>, results: Vec<RunId>) {
         let fetched = async {
             let (job, link) = (self.job(job)?, self.link(&holder).await.ok()?);
-            let (_, frames) = link.ask(Request::Fetch(results.clone()), Vec::new()).await.ok()?;
+            let asked = Instant::now();
+            let (_, frames) =
+                link.ask(Request::Fetch(Some(self.id), results.clone()), Vec::new()).await.ok()?;
+            self.transfers.received(
+                holder.id,
+                frames.iter().map(|frame| frame.len() as u64).sum(),
+                Some(asked.elapsed()),
+            );
             let mut kept = Vec::new();
             for frame in frames {
                 let len = frame.len();

@@ -2,20 +2,22 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use futures_lite::{StreamExt, future};
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
-use overhand_comm::{Connection, Error, Listener, Result};
+use overhand_comm::{CommInfo, Connection, Error, Listener, Result};
 use overhand_net::{Replier, Requests};
-use overhand_protocol::peer::{Parcel, Reply, Request};
+use overhand_protocol::peer::{Chunk, Parcel, Reply, Request};
 use overhand_protocol::{RunId, WorkerId};
 use parking_lot::Mutex;
 
 use crate::credits::Credit;
 use crate::limits::MAX_OPEN_REQUESTS;
 use crate::node::Node;
+use crate::spread;
 use crate::store::Stored;
 
 /// Serves until it is dropped, which ends every comm that it accepted.
@@ -57,7 +59,7 @@ struct Comm {
     /// Goes to the node once the peer has named itself, so that its eviction ends the comm.
     alive: Option<async_channel::Sender<()>>,
     sender: Option<WorkerId>,
-    credits: Arc<Mutex<HashMap<u64, Credit>>>,
+    credits: Arc<Mutex<HashMap<u64, (Credit, Instant)>>>,
     credits_made: u64,
 }
 
@@ -85,9 +87,16 @@ impl Comm {
                         replier.reply(if stored { Reply::Done } else { Reply::Gone }, Vec::new()),
                     ));
                 }
-                Request::Fetch(results) => {
-                    open.push(Box::pin(fetch(self.node.clone(), results, replier)))
+                Request::Fetch(from, results) => {
+                    let asker = from.map(|worker| (worker, requests.info().clone()));
+                    open.push(Box::pin(fetch(self.node.clone(), asker, results, replier)));
                 }
+                Request::Put(chunk) => {
+                    open.push(Box::pin(put(self.node.clone(), chunk, frames, replier)))
+                }
+                Request::Transfers => open.push(Box::pin(
+                    replier.reply(Reply::Transfers(self.node.transfers.log()), Vec::new()),
+                )),
             }
         }
     }
@@ -110,7 +119,7 @@ impl Comm {
             (self.node.site.credits.clone(), self.credits.clone(), self.credits_made);
         Ok(Box::pin(async move {
             let credit = pool.reserve(bytes).await;
-            credits.lock().insert(number, credit);
+            credits.lock().insert(number, (credit, Instant::now()));
             replier.reply(Reply::Credit(number), Vec::new()).await;
         }))
     }
@@ -120,9 +129,12 @@ impl Comm {
         let listed =
             parcel.shards.iter().fold(0u64, |sum, (_, _, bytes)| sum.saturating_add(*bytes));
         match (credit, <[Bytes; 1]>::try_from(frames)) {
-            (Some(credit), Ok([frame]))
+            (Some((credit, granted)), Ok([frame]))
                 if credit.bytes == listed && frame.len() as u64 == listed =>
             {
+                self.sender.inspect(|sender| {
+                    self.node.transfers.received(*sender, listed, Some(granted.elapsed()))
+                });
                 if let Some(job) = self.node.job(parcel.origin.job) {
                     job.receive(&self.node, parcel, frame).await;
                 }
@@ -151,12 +163,29 @@ async fn alongside<T>(
     future::or(others, main).await
 }
 
-async fn fetch(node: Arc<Node>, results: Vec<RunId>, replier: Replier) {
+async fn put(node: Arc<Node>, chunk: Chunk, mut frames: Vec<Bytes>, replier: Replier) {
+    let reply = match spread::receive(&node, chunk, frames.pop().unwrap_or_default()).await {
+        Ok(()) => Reply::Done,
+        Err(failure) if failure.worker.is_some() => Reply::Failed(failure),
+        Err(failure) => Reply::Failed(failure.on(&node.site.name)),
+    };
+    replier.reply(reply, Vec::new()).await;
+}
+
+async fn fetch(
+    node: Arc<Node>,
+    asker: Option<(WorkerId, CommInfo)>,
+    results: Vec<RunId>,
+    replier: Replier,
+) {
     let found: Option<Vec<Stored>> = results
         .iter()
         .map(|result| node.results.get(result).map(|stored| stored.clone()))
         .collect();
     let Some(found) = found else { return replier.reply(Reply::Gone, Vec::new()).await };
+    asker.inspect(|(worker, comm)| {
+        node.transfers.sent(*worker, comm, found.iter().map(|stored| stored.len() as u64).sum())
+    });
     let in_memory = found.iter().all(|stored| matches!(stored, Stored::Memory(_)));
     let load = move || found.iter().map(Stored::load).collect();
     match if in_memory { load() } else { node.site.spilling.run(load).await } {

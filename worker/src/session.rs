@@ -119,6 +119,7 @@ impl Worker {
         let site = Site {
             name: options.name.clone(),
             threads,
+            memory_limit: options.memory_limit,
             registry,
             functions,
             compute: pool("overhand-task", threads)?,

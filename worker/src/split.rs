@@ -10,32 +10,11 @@ use overhand_comm::Error;
 use overhand_protocol::peer::{self, Origin, Reply, Request, Seal};
 use overhand_protocol::worker::{ExchangeStep, Outcome, Owners};
 use overhand_protocol::{Failure, Peer, Traffic, code};
-use overhand_table::{Batches, Parcel, Piece, ShufflePlan, scatter};
+use overhand_table::{Parcel, Splitter};
 
 use crate::job::{Job, table_failure};
 use crate::node::{Node, PeerLink, Started};
-
-/// The computing side of a split, which goes to a thread for each batch.
-struct Cutter {
-    plan: Arc<ShufflePlan>,
-    piece: Piece,
-    batches: Option<Batches>,
-    /// Each partition's index into the destinations; past their end if it is not to be sent.
-    destination_of: Arc<[u32]>,
-}
-
-impl Cutter {
-    fn next(&mut self) -> overhand_table::Result<Option<Vec<Parcel>>> {
-        let batches = match &mut self.batches {
-            Some(batches) => batches,
-            None => self
-                .batches
-                .insert(self.plan.source.read(&self.piece, self.destination_of.len() as u32)?),
-        };
-        let Some(batch) = batches.next_batch()? else { return Ok(None) };
-        scatter(&batch, self.plan.partition(&batch)?, &self.destination_of).map(Some)
-    }
-}
+use crate::store::Stored;
 
 /// One owner, and what has been sent to it.
 struct Destination {
@@ -56,9 +35,9 @@ pub async fn run(
     started: Started,
     owners: Option<Arc<Owners>>,
 ) -> Result<Outcome, Failure> {
-    let Started { run, job, .. } = started;
+    let Started { run, job, inputs, .. } = started;
     let plan = job.plan()?;
-    let partitions = plan.output.partitions() as usize;
+    let partitions = plan.partitions() as usize;
     let owners = owners
         .filter(|owners| owners.owner.len() == partitions && owners.since.len() == partitions);
     let (Some(ExchangeStep::Split { exchange, piece, delivered, again }), Some(owners)) =
@@ -97,12 +76,18 @@ pub async fn run(
             .for_each(|to| to.rows.push((partition, 0)));
     }
 
-    let cutter =
-        Cutter { plan, piece: overhand_comm::decode(&run.args)?, batches: None, destination_of };
-    let cut = |mut cutter: Cutter| {
-        node.site.compute.run(move || Ok((cutter.next().map_err(table_failure)?, cutter)))
+    let open = move || {
+        let bounds = inputs.first().map(Stored::load).transpose()?;
+        plan.split(piece, &overhand_comm::decode(&run.args)?, bounds).map_err(table_failure)
     };
-    let (mut next, mut batch) = (cut(cutter).await?, 0);
+    // The splitter goes to a compute thread for each batch, and comes back with its parcels.
+    let cut = |mut cutter: Splitter| {
+        let destination_of = destination_of.clone();
+        node.site
+            .compute
+            .run(move || Ok((cutter.next_parcels(&destination_of).map_err(table_failure)?, cutter)))
+    };
+    let (mut next, mut batch) = (cut(node.site.compute.run(open).await?).await?, 0);
     while let (Some(parcels), cutter) = next {
         let mut parcels = parcels.into_iter().peekable();
         let sends = (0..).zip(&mut destinations).filter_map(|(index, to)| {
@@ -153,7 +138,7 @@ impl Destination {
             return Ok(());
         }
         let Some(link) = self.link().await? else { return Ok(()) };
-        let from = self.node.id;
+        let (node, from, to) = (self.node.clone(), self.node.id, self.peer.id);
         let (done, pushed) = futures_channel::oneshot::channel();
         // It goes on if the split is cancelled, because only a push gives the credit back.
         overhand_rt::spawn(async move {
@@ -165,7 +150,7 @@ impl Destination {
                     _ => Err(Error::PeerLost("it gave no credit".to_owned())),
                 }
             };
-            let _ = done.send(push.await);
+            let _ = done.send(push.await.inspect(|()| node.transfers.sent(to, link.info(), bytes)));
         })
         .detach();
         match pushed.await.unwrap_or(Err(Error::Aborted)) {

@@ -21,10 +21,16 @@ pub enum Command {
     Worker(overhand_worker::WorkerArgs),
     /// Repartition Parquet files, so that rows with equal keys share a file
     Shuffle(job::ShuffleArgs),
+    /// Join two tables on their keys
+    Merge(job::MergeArgs),
+    /// Sort Parquet files, so that the parts in order are the whole result in order
+    Sort(job::SortArgs),
     /// Print the first rows of a file, a folder or a glob
     Head(head::HeadArgs),
     /// List a cluster's workers and jobs
     Status(cluster::ClusterCommand),
+    /// Show the bytes, bandwidth and transport between each pair of workers
+    Transfers(cluster::ClusterCommand),
     /// Cancel a job
     Cancel(status::CancelArgs),
     /// Stop a scheduler and all its workers

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use futures_lite::future;
 use overhand_client::{
-    Client, Compression, Error, Format, LocalCluster, Output, Program, Summary, TableJob, code,
+    Client, Compression, Error, Format, How, LocalCluster, MergeOptions, Output, Program, SortKey,
+    Summary, TableJob, code,
 };
 use overhand_process::{format_bytes, parse_bytes, parse_duration};
 use overhand_table::limits::MAX_PARTITIONS;
@@ -23,6 +24,52 @@ pub struct ShuffleArgs {
     /// The key columns
     #[arg(long, required = true, value_name = "K[,K]", value_delimiter = ',')]
     on: Vec<String>,
+    #[command(flatten)]
+    pub job: JobArgs,
+}
+
+#[derive(clap::Args)]
+pub struct MergeArgs {
+    /// A Parquet file, folder or glob
+    left: PathBuf,
+    /// The same; each of its partitions is held in memory, so put the smaller table here
+    right: PathBuf,
+    /// The key columns, which both sides have; they appear once in the result
+    #[arg(long, value_name = "K[,K]", value_delimiter = ',', required_unless_present = "left_on", conflicts_with_all = ["left_on", "right_on"])]
+    on: Vec<String>,
+    /// The left side's key columns
+    #[arg(long, value_name = "K[,K]", value_delimiter = ',', requires = "right_on")]
+    left_on: Vec<String>,
+    /// The right side's key columns
+    #[arg(long, value_name = "K[,K]", value_delimiter = ',', requires = "left_on")]
+    right_on: Vec<String>,
+    /// inner, left, right or outer
+    #[arg(long, default_value = "inner")]
+    how: How,
+    /// What to add to other names that both sides have
+    #[arg(long, value_name = "LEFT,RIGHT", default_value = "_left,_right", value_parser = parse_suffixes, allow_hyphen_values = true)]
+    suffixes: [String; 2],
+    /// key: parts by key, rows in order. any: neither, so that a small side can be broadcast
+    #[arg(long, default_value = "key", value_parser = ["key", "any"])]
+    layout: String,
+    #[command(flatten)]
+    pub job: JobArgs,
+}
+
+fn parse_suffixes(text: &str) -> Result<[String; 2], &'static str> {
+    Vec::from_iter(text.split(',').map(str::to_owned))
+        .try_into()
+        .map_err(|_| "expected two, such as _left,_right")
+}
+
+#[derive(clap::Args)]
+pub struct SortArgs {
+    /// Parquet files, folders or globs
+    #[arg(required = true, value_name = "INPUT")]
+    inputs: Vec<PathBuf>,
+    /// The columns to sort by; nulls come last, and equal rows keep their order
+    #[arg(long, required = true, value_name = "K[:desc][,K]", value_delimiter = ',')]
+    by: Vec<String>,
     #[command(flatten)]
     pub job: JobArgs,
 }
@@ -153,6 +200,28 @@ pub async fn shuffle(ShuffleArgs { inputs, on, job }: ShuffleArgs) -> Result<Rep
     job.run(TableJob::shuffle(&inputs, &on, job.output()?).await?, "Shuffled").await
 }
 
+pub async fn merge(args: MergeArgs) -> Result<Report, Error> {
+    if args.left_on.len() != args.right_on.len() {
+        return Err(Error::new(USAGE, "--left-on and --right-on must name as many columns"));
+    }
+    let mut options = MergeOptions::on(&args.on);
+    options.on.extend(args.left_on.into_iter().zip(args.right_on));
+    (options.how, options.suffixes, options.any_layout) =
+        (args.how, args.suffixes, args.layout == "any");
+    args.job
+        .run(TableJob::merge(args.left, args.right, options, args.job.output()?).await?, "Merged")
+        .await
+}
+
+pub async fn sort(SortArgs { inputs, by, job }: SortArgs) -> Result<Report, Error> {
+    let by = by.iter().map(|key| match key.rsplit_once(':') {
+        Some((column, order)) if order.eq_ignore_ascii_case("desc") => SortKey::descending(column),
+        Some((column, order)) if order.eq_ignore_ascii_case("asc") => SortKey::ascending(column),
+        _ => SortKey::ascending(key),
+    });
+    job.run(TableJob::sort(&inputs, &Vec::from_iter(by), job.output()?).await?, "Sorted").await
+}
+
 fn describe(summary: &Summary, verb: &str) -> Vec<String> {
     let Summary { rows, seconds, transport, .. } = summary;
     let per_second = |amount: u64| (amount as f64 / seconds) as u64;
@@ -180,6 +249,16 @@ fn describe(summary: &Summary, verb: &str) -> Vec<String> {
     lines.extend(
         summary.fallbacks.iter().map(|fallback| format!("  fallback   {}", fallback.reason)),
     );
+    for (name, side) in [("left", summary.left), ("right", summary.right)] {
+        lines.extend(side.map(|side| {
+            let [unmatched, null] =
+                [side.unmatched_rows, side.null_key_rows].map(indicatif::HumanCount);
+            format!(
+                "  {name:<9}  {}: {unmatched} unmatched, of which {null} with a null key",
+                count(side.rows, "row")
+            )
+        }));
+    }
     if summary.bytes_spilled > 0 {
         lines.push(format!("  spilled    {}", format_bytes(summary.bytes_spilled)));
     }

@@ -26,6 +26,9 @@ fn main() -> anyhow::Result<()> {
             overhand_process::serve(args.run(overhand_worker::Functions::new()))
         }
         Command::Shuffle(args) => client(args.job.json, job::shuffle(args)),
+        Command::Merge(args) => client(args.job.json, job::merge(args)),
+        Command::Sort(args) => client(args.job.json, job::sort(args)),
+        Command::Transfers(args) => client(args.json, status::transfers(args)),
         Command::Head(args) => client(args.json, head::run(args)),
         Command::Status(args) => client(args.json, status::status(args)),
         Command::Cancel(args) => client(args.cluster.json, status::cancel(args)),

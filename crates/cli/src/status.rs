@@ -72,6 +72,36 @@ fn job_row(job: &JobStatus) -> Vec<String> {
     ]
 }
 
+pub async fn transfers(args: ClusterCommand) -> Result<Report, Error> {
+    let transfers = args.connect().await?.transfers().await?;
+    let rows = transfers.iter().map(|pair| {
+        let rates = pair.bandwidth_quartiles.map_or(["-"; 3].map(String::from), |rates| {
+            rates.map(|rate| format!("{}/s", format_bytes(rate as u64)))
+        });
+        let path = format!("{} {}", pair.transport, pair.lanes.join("+"));
+        [
+            &[
+                pair.from.clone(),
+                pair.to.clone(),
+                format_bytes(pair.bytes_sent),
+                format_bytes(pair.bytes_received),
+            ],
+            &rates[..],
+            &[path],
+        ]
+        .concat()
+    });
+    let heads = ["FROM", "TO", "SENT", "RECEIVED", "25%", "50%", "75%", "TRANSPORT"]
+        .map(String::from)
+        .to_vec();
+    let lines = if transfers.is_empty() {
+        vec!["No worker has sent another anything".to_owned()]
+    } else {
+        table([heads].into_iter().chain(rows).collect())
+    };
+    Report::new(lines, &json!({ "transfers": transfers }))
+}
+
 pub async fn cancel(CancelArgs { job, cluster }: CancelArgs) -> Result<Report, Error> {
     cluster.connect().await?.cancel_job(JobId(job)).await?;
     Report::new(vec![format!("Cancelled job {job}")], &json!({ "state": "done", "job": job }))

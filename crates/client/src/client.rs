@@ -2,20 +2,28 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use futures_lite::future;
 use overhand_comm::{Address, CommInfo, Connection, Message};
-use overhand_net::{Outbox, Registry, scheduler_file};
+use overhand_net::{Outbox, Pool, Registry, scheduler_file};
 use overhand_protocol::client::{Answer, FromClient, Question};
-use overhand_protocol::{ClusterStatus, Hello, JobId};
+use overhand_protocol::peer::{Reply, Request};
+use overhand_protocol::{ClusterStatus, Hello, JobId, WorkerStatus};
 use overhand_rt::Task;
 
 use crate::local::Processes;
+use crate::remote::JobHandle;
 use crate::state::{State, unexpected};
 use crate::{Error, LocalCluster, Result};
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
+/// How long a job waits for workers, unless it is told otherwise.
+pub(crate) const WORKER_PATIENCE: Duration = Duration::from_secs(60);
+const WORKER_POLL: Duration = Duration::from_millis(10);
+/// How long a worker is dialled. A gather then asks the scheduler where else its results are.
+const DIAL_PATIENCE: Duration = Duration::from_secs(30);
 
 /// A connection to a cluster. Clones share it.
 ///
@@ -26,6 +34,10 @@ pub struct Client(pub(crate) Arc<Inner>);
 pub(crate) struct Inner {
     pub state: Arc<State>,
     pub info: CommInfo,
+    pub pool: Pool<Request, Reply>,
+    pub own_job: async_lock::Mutex<Option<Arc<JobHandle>>>,
+    /// Counts buffers, so that they go to the workers in turn.
+    pub scatters: AtomicUsize,
     _talking: Task<()>,
     pub local: Option<Processes>,
 }
@@ -37,7 +49,7 @@ impl Client {
         address: &Address,
         patience: Duration,
     ) -> Result<Self> {
-        Self::start(dial(registry, address, patience).await?, None).await
+        Self::start(registry, dial(registry, address, patience).await?, None).await
     }
 
     /// Connects through a scheduler file, which has `patience` to appear. Dropping the future
@@ -47,16 +59,25 @@ impl Client {
         path: &Path,
         patience: Duration,
     ) -> Result<Self> {
-        Self::start(scheduler_file::connect(registry, path, patience).await?.1, None).await
+        Self::start(registry, scheduler_file::connect(registry, path, patience).await?.1, None)
+            .await
     }
 
-    /// Starts a cluster of processes on this machine. Dropping the future stops them.
+    /// Starts a cluster of processes on this machine, and waits for its workers. Dropping the future stops them.
     pub async fn local(cluster: &LocalCluster) -> Result<Self> {
         let (processes, registry, address) = cluster.start().await?;
-        Self::start(dial(&registry, &address, LocalCluster::PATIENCE).await?, Some(processes)).await
+        let client = Self::start(
+            &registry,
+            dial(&registry, &address, WORKER_PATIENCE).await?,
+            Some(processes),
+        )
+        .await?;
+        client.wait_for_workers(cluster.workers).await?;
+        Ok(client)
     }
 
     async fn start(
+        registry: &Registry,
         Connection { reader, mut writer }: Connection,
         local: Option<Processes>,
     ) -> Result<Self> {
@@ -79,7 +100,9 @@ impl Client {
             };
             future::or(shared.listen(reader), beating).await;
         });
-        Ok(Self(Arc::new(Inner { state, info, _talking: talking, local })))
+        let (pool, own_job, scatters) =
+            (Pool::new(registry.clone(), DIAL_PATIENCE), Default::default(), Default::default());
+        Ok(Self(Arc::new(Inner { state, info, pool, own_job, scatters, _talking: talking, local })))
     }
 
     /// What carries the messages to the scheduler.
@@ -93,6 +116,39 @@ impl Client {
             Answer::Status(status) => Ok(status),
             _ => Err(unexpected()),
         }
+    }
+
+    /// Waits up to 60 s until the cluster has `count` workers, and gives them all. Dropping the
+    /// future has no effect.
+    pub async fn wait_for_workers(&self, count: usize) -> Result<Vec<WorkerStatus>> {
+        let joined = async {
+            loop {
+                let workers = self.status().await?.workers;
+                if workers.len() >= count {
+                    return Ok(workers);
+                }
+                overhand_rt::sleep(WORKER_POLL).await;
+            }
+        };
+        let outcome =
+            overhand_rt::timeout(WORKER_PATIENCE, future::or(joined, self.local_workers_lost()))
+                .await;
+        outcome.unwrap_or_else(|| {
+            Err(Error::new(
+                crate::code::NO_WORKERS,
+                format!("{count} workers did not join in {WORKER_PATIENCE:?}"),
+            ))
+        })
+    }
+
+    /// Fails once a local cluster's workers have stopped for good, and is never ready otherwise.
+    pub(crate) async fn local_workers_lost<T>(&self) -> Result<T> {
+        let Some(local) = &self.0.local else { return future::pending().await };
+        local.launcher_ended.clone().await;
+        Err(Error::new(
+            crate::code::NO_WORKERS,
+            "the local workers have stopped, for the reason above",
+        ))
     }
 
     /// Cancels any client's job. It may be cancelled even if the future is dropped.

@@ -14,24 +14,53 @@
 //! })
 //! # }
 //! ```
+//!
+//! Tasks call functions that are built into the workers, by name. Results stay there until they
+//! are gathered:
+//!
+//! ```no_run
+//! use std::time::Duration;
+//!
+//! use overhand_client::{Client, NetArgs, Role, Task};
+//!
+//! # async fn run() -> Result<(), overhand_client::Error> {
+//! let registry = NetArgs::default().registry(Role::Client)?;
+//! let client = Client::connect(&registry, &"node1:8786".parse()?, Duration::from_secs(10)).await?;
+//! let squares = client.map("square", 0..100).await?;
+//! let total = client.submit(Task::new("sum", &()).inputs(&squares)).await?;
+//! assert_eq!(client.gather::<u64>(&[total]).await?, [328_350]);
+//! # Ok(())
+//! # }
+//! ```
 
 mod client;
+mod data;
+mod graph;
 mod local;
+mod remote;
 mod state;
 mod summary;
 mod table;
+mod table_graph;
+mod tasks;
+mod transfers;
 
+pub use bytes::Bytes;
 pub use client::Client;
+pub use graph::{Graph, Input, Node, Task};
 pub use local::{LocalCluster, Program};
 pub use overhand_comm::Address;
+pub use overhand_comm::Role;
 pub use overhand_net::{NetArgs, Registry};
 pub use overhand_protocol::{
     ClusterStatus, Failure as Error, JobId, JobState, JobStatus, Phase, WorkerStatus, code,
 };
 pub use overhand_rt::block_on;
-pub use overhand_table::{Compression, Format};
-pub use summary::{Fallback, Summary};
-pub use table::{Output, TableJob};
+pub use overhand_table::{Compression, Format, How, MergeOptions};
+pub use remote::Remote;
+pub use summary::{Fallback, SideCounts, Summary};
+pub use table::{Output, SortKey, TableJob};
+pub use transfers::Transfer;
 
 /// A result with this crate's error.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

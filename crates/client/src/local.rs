@@ -4,7 +4,6 @@ use std::ffi::OsString;
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
@@ -81,13 +80,10 @@ impl Default for LocalCluster {
 pub(crate) struct Processes {
     _launcher: Child,
     _scheduler: Child,
-    pub workers: usize,
     pub launcher_ended: Shared<BoxFuture<'static, ()>>,
 }
 
 impl LocalCluster {
-    pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
-
     pub(crate) async fn start(&self) -> Result<(Processes, Registry, Address)> {
         let secret = Token::generate()?;
         let settings = match self.net.token_file {
@@ -130,12 +126,7 @@ impl LocalCluster {
             std::io::stderr().into(),
         )?;
         let launcher_ended = launcher.ended().boxed().shared();
-        let processes = Processes {
-            _launcher: launcher,
-            _scheduler: scheduler,
-            workers: self.workers,
-            launcher_ended,
-        };
+        let processes = Processes { _launcher: launcher, _scheduler: scheduler, launcher_ended };
         Ok((processes, Registry::new(Role::Client, &settings), line.parse()?))
     }
 }

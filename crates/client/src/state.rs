@@ -16,8 +16,11 @@ const UNHEEDED: u64 = 0;
 
 #[derive(Default)]
 pub struct JobNews {
+    /// How many tasks the job began with.
+    first_tasks: u32,
     /// The last word on each task that is wanted.
     pub tasks: HashMap<TaskId, TaskNews>,
+    pub had_results: bool,
     pub first_failure: Option<Error>,
     pub status: Option<JobStatus>,
     pub ended: Option<Error>,
@@ -60,7 +63,8 @@ impl State {
         }
     }
 
-    pub async fn ask(&self, question: Question) -> Result<Answer> {
+    /// Queues the question now, and gives the wait for its answer.
+    pub fn ask(&self, question: Question) -> impl Future<Output = Result<Answer>> {
         let number = {
             let mut news = self.news.lock();
             news.asked += 1;
@@ -68,15 +72,24 @@ impl State {
             news.answers.insert(number, None);
             number
         };
-        let _asking = Asking { state: self, number };
+        let asking = Asking { state: self, number };
         self.outbox.push(FromClient::Ask(number, question));
-        self.until(|news| news.answers.get_mut(&number)?.take()).await
+        async move {
+            let _asking = asking;
+            self.until(|news| news.answers.get_mut(&number)?.take()).await
+        }
     }
 
-    /// Cancels a job if it still runs, and forgets it.
-    pub fn drop_job(&self, news: &mut News, job: JobId) {
-        if news.jobs.remove(&job).is_some_and(|job| job.ended.is_none()) {
-            self.outbox.push(FromClient::Ask(UNHEEDED, Question::Cancel(job)));
+    /// Ends a job if it still runs, and forgets it.
+    pub fn drop_job(&self, news: &mut News, id: JobId) {
+        if let Some(job) = news.jobs.remove(&id).filter(|job| job.ended.is_none()) {
+            // A job whose results were all released has done what it was for.
+            let question = if job.tasks.is_empty() && job.had_results {
+                Question::Finish(id)
+            } else {
+                Question::Cancel(id)
+            };
+            self.outbox.push(FromClient::Ask(UNHEEDED, question));
         }
     }
 
@@ -100,7 +113,19 @@ impl State {
         match message {
             ToClient::Answer(number, answer) => {
                 let accepted = accepted_job(&answer);
-                news.jobs.extend(accepted.map(|job| (job, JobNews::default())));
+                news.jobs.extend(accepted.map(|job| {
+                    (
+                        job,
+                        JobNews {
+                            first_tasks: if let Ok(Answer::Accepted(_, tasks)) = answer {
+                                tasks
+                            } else {
+                                0
+                            },
+                            ..JobNews::default()
+                        },
+                    )
+                }));
                 match news.answers.get_mut(&number) {
                     Some(slot) => *slot = Some(answer),
                     None => accepted.into_iter().for_each(|job| self.drop_job(news, job)),
@@ -111,8 +136,9 @@ impl State {
                 if let TaskNews::Failed(failure) = &word {
                     job.first_failure.get_or_insert_with(|| Error::clone(failure));
                 }
-                // A result that has been released since has no entry.
-                if matches!(word, TaskNews::Receipt(..)) || job.tasks.contains_key(&task) {
+                // A result that has been released has no entry. Those of a job's first graph get
+                // theirs only after the job is accepted, which their first word may follow at once.
+                if task.0 < job.first_tasks || job.tasks.contains_key(&task) {
                     job.tasks.insert(task, word);
                 }
             }
@@ -132,7 +158,7 @@ impl State {
 
 fn accepted_job(answer: &Result<Answer>) -> Option<JobId> {
     match answer {
-        Ok(Answer::Accepted(job)) => Some(*job),
+        Ok(Answer::Accepted(job, _)) => Some(*job),
         _ => None,
     }
 }

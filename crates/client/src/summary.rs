@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use overhand_comm::CommInfo;
-use overhand_protocol::table::PartReceipt;
 use overhand_protocol::{JobState, JobStatus};
+use overhand_table::{Counts, PartReceipt};
 use serde::Serialize;
 
 /// A finished table job. It serializes to the JSON that `--json` prints.
@@ -45,6 +45,24 @@ pub struct Summary {
     pub bytes_spilled: u64,
     /// The workers that were lost during the job.
     pub workers_lost: u32,
+    /// A merge's left side.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub left: Option<SideCounts>,
+    /// A merge's right side.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub right: Option<SideCounts>,
+}
+
+/// The rows of one side of a merge.
+#[derive(Debug, Clone, Copy, Serialize)]
+#[non_exhaustive]
+pub struct SideCounts {
+    /// All of them.
+    pub rows: u64,
+    /// Those with no partner, whether or not the merge keeps them.
+    pub unmatched_rows: u64,
+    /// Those of the unmatched that have a null in a key.
+    pub null_key_rows: u64,
 }
 
 /// One reason for which links used TCP instead of UCX.
@@ -62,14 +80,25 @@ impl Summary {
         output: PathBuf,
         status: JobStatus,
         parts: &[PartReceipt],
+        counts: Counts,
         own: &CommInfo,
     ) -> Self {
-        let JobStatus { state, phases, workers, workers_lost, mut traffic, .. } = status;
+        let JobStatus { name, state, phases, workers, workers_lost, mut traffic, .. } = status;
         if traffic.transports.is_empty() {
             traffic.transports.insert(own.transport.clone());
             traffic.fallbacks.extend(own.fallback.clone().map(|reason| (reason, 0)));
         }
+        let [left, right] = [0, 1].map(|side| {
+            let counts = SideCounts {
+                rows: counts.rows[side],
+                unmatched_rows: counts.unmatched[side],
+                null_key_rows: counts.null_keys[side],
+            };
+            (name == "merge").then_some(counts)
+        });
         Self {
+            left,
+            right,
             state,
             output,
             rows: parts.iter().map(|part| part.rows).sum(),

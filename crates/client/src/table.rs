@@ -1,16 +1,21 @@
-//! Plans table jobs as graphs, runs them, and makes their output appear.
+//! Plans table jobs, runs them, and makes their output appear.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use futures_lite::future;
-use overhand_protocol::client::{Answer, Question, TaskNews};
-use overhand_protocol::table::{ASSEMBLE, PartReceipt, SPLIT};
-use overhand_protocol::{Graph, JobId, JobSpec, JobStatus, Keep, Kind, Role, TaskId, TaskSpec};
-use overhand_table::{Compression, Format, Input, ShufflePlan, Staging, default_partitions};
+use overhand_protocol::client::TaskNews;
+use overhand_protocol::table::ASSEMBLE;
+use overhand_protocol::{JobSpec, JobStatus, Keep, TaskId};
+use overhand_table::{
+    Compression, Counts, Format, Input, MergeOptions, PartReceipt, Planned, Staging,
+};
+use serde::Serialize;
 
-use crate::state::{State, unexpected};
-use crate::{Client, Error, Result, Summary, code};
+use crate::remote::JobHandle;
+use crate::table_graph::{self, LastStep};
+use crate::{Client, Error, Remote, Result, Summary, code};
 
 /// Where and how a table job writes.
 #[derive(Debug, Clone)]
@@ -41,11 +46,31 @@ impl Output {
     }
 }
 
+/// A column to sort by. Nulls come last in either direction.
+#[derive(Debug, Clone)]
+pub struct SortKey(String, bool);
+
+impl SortKey {
+    /// From the least to the greatest.
+    pub fn ascending(column: &str) -> Self {
+        Self(column.to_owned(), false)
+    }
+
+    /// From the greatest to the least.
+    pub fn descending(column: &str) -> Self {
+        Self(column.to_owned(), true)
+    }
+}
+
 /// A table job whose inputs and output have been checked. Dropping it leaves nothing on disk.
+///
+/// An input is a file, a folder or a glob. Planning needs no cluster, and its futures may be dropped.
 pub struct TableJob {
     spec: JobSpec,
+    wanted: Vec<TaskId>,
     staging: Staging,
-    rows: u64,
+    partitions: usize,
+    rows: [u64; 2],
     bytes: u64,
     started: Instant,
     planning: Duration,
@@ -55,66 +80,95 @@ fn table_error(error: overhand_table::Error) -> Error {
     Error::new(error.kind.code(), error.message).at(error.path)
 }
 
+fn paths(inputs: &[impl AsRef<Path>]) -> Vec<PathBuf> {
+    inputs.iter().map(|input| input.as_ref().to_owned()).collect()
+}
+
+/// Reads footers, and so runs off the async threads.
+type Planning = Box<dyn FnOnce() -> overhand_table::Result<Planned> + Send>;
+
+fn plan_shuffle(
+    inputs: &[impl AsRef<Path>],
+    on: &[impl AsRef<str>],
+    partitions: Option<u32>,
+) -> Planning {
+    let (inputs, on) =
+        (paths(inputs), Vec::from_iter(on.iter().map(|key| key.as_ref().to_owned())));
+    Box::new(move || Planned::shuffle(Input::plan(&inputs)?, &on, partitions))
+}
+
 impl TableJob {
-    /// Plans a shuffle of files, folders and globs, so that equal keys share a part. It needs no
-    /// cluster. Dropping the future leaves nothing on disk.
+    /// Plans a shuffle: equal keys share a part, in which rows keep their order.
     pub async fn shuffle(
         inputs: &[impl AsRef<Path>],
         on: &[impl AsRef<str>],
         output: Output,
     ) -> Result<Self> {
+        Self::new(plan_shuffle(inputs, on, output.partitions), &output).await
+    }
+
+    /// Plans a stable sort. The parts, in order, are the whole result in order.
+    pub async fn sort(inputs: &[impl AsRef<Path>], by: &[SortKey], output: Output) -> Result<Self> {
+        let (inputs, partitions) = (paths(inputs), output.partitions);
+        let by = Vec::from_iter(
+            by.iter().map(|SortKey(column, descending)| (column.clone(), *descending)),
+        );
+        Self::new(Box::new(move || Planned::sort(Input::plan(&inputs)?, &by, partitions)), &output)
+            .await
+    }
+
+    /// Plans a merge. A key with a null matches nothing, as in SQL.
+    pub async fn merge(
+        left: impl AsRef<Path>,
+        right: impl AsRef<Path>,
+        options: MergeOptions,
+        output: Output,
+    ) -> Result<Self> {
+        let (left, right, partitions) = (paths(&[left]), paths(&[right]), output.partitions);
+        Self::new(
+            Box::new(move || {
+                Planned::merge(Input::plan(&left)?, Input::plan(&right)?, &options, partitions)
+            }),
+            &output,
+        )
+        .await
+    }
+
+    async fn new(plan: Planning, output: &Output) -> Result<Self> {
         let started = Instant::now();
-        let inputs = Vec::from_iter(inputs.iter().map(|input| input.as_ref().to_owned()));
-        let keys = Vec::from_iter(on.iter().map(|key| key.as_ref().to_owned()));
-        let input =
-            overhand_rt::unblock(move || Input::plan(&inputs)).await.map_err(table_error)?;
-        let (rows, bytes) = (input.rows(), input.bytes());
-        let partitions = output.partitions.unwrap_or(default_partitions(bytes));
+        let mut planned = overhand_rt::unblock(plan).await.map_err(table_error)?;
         let staging = Staging::begin(
             &output.path,
             output.format,
             output.compression,
             output.overwrite,
-            input.source.paths(),
+            planned.plan.paths(),
         );
         let staging = staging.map_err(table_error)?;
-        let plan =
-            ShufflePlan::new(input.source, &keys, partitions, &staging).map_err(table_error)?;
-
-        // The parts are tasks 0 to N, so that a part's number is its task's.
-        let assembles = (0..partitions).map(|partition| {
-            Ok((1, Default::default(), Role::Assemble { exchange: 0, partition }, Keep::Receipt))
-        });
-        let splits = (0..).zip(&input.pieces).map(|(piece, args)| {
-            Ok((0, overhand_comm::encode(args)?, Role::Split { exchange: 0, piece }, Keep::Nothing))
-        });
-        let tasks = (0..).zip(assembles.chain(splits)).map(|(id, task): (_, Result<_>)| {
-            task.map(|(kind, args, role, keep)| TaskSpec {
-                id: TaskId(id),
-                kind,
-                args,
-                deps: Vec::new(),
-                role,
-                keep,
-            })
-        });
-        let spec = JobSpec {
-            name: "shuffle".to_owned(),
-            plan: Some(overhand_comm::encode(&plan)?),
-            exchanges: vec![partitions],
-            min_workers: 1,
-            patience: Some(Duration::from_secs(60)),
-            required_lanes: Vec::new(),
-            graph: Graph {
-                kinds: vec![Kind::new(SPLIT), Kind::new(ASSEMBLE)],
-                tasks: tasks.collect::<Result<_>>()?,
-            },
-        };
-        Ok(Self { spec, staging, rows, bytes, started, planning: started.elapsed() })
+        planned.plan.write_to(&staging).map_err(table_error)?;
+        let (spec, wanted) = table_graph::job(
+            &planned,
+            &LastStep { function: ASSEMBLE, args: Bytes::new(), keep: Keep::Receipt },
+        )?;
+        let (partitions, rows, bytes) = (
+            planned.plan.partitions() as usize,
+            planned.rows,
+            planned.bytes[0].saturating_add(planned.bytes[1]),
+        );
+        Ok(Self {
+            spec,
+            wanted,
+            staging,
+            partitions,
+            rows,
+            bytes,
+            started,
+            planning: started.elapsed(),
+        })
     }
 
     /// Holds the job until the cluster has this many workers, for up to `patience`. By default it
-    /// waits 60 s for one worker, or for all those of a local cluster.
+    /// waits 60 s for one worker.
     pub fn wait_for_workers(mut self, workers: u32, patience: Duration) -> Self {
         (self.spec.min_workers, self.spec.patience) = (workers, Some(patience));
         self
@@ -125,15 +179,6 @@ impl TableJob {
     pub fn require_lanes(mut self, lanes: &[impl AsRef<str>]) -> Self {
         self.spec.required_lanes = lanes.iter().map(|lane| lane.as_ref().to_owned()).collect();
         self
-    }
-}
-
-/// Cancels a job that has not been finished.
-struct Running<'a>(&'a State, JobId);
-
-impl Drop for Running<'_> {
-    fn drop(&mut self) {
-        self.0.drop_job(&mut self.0.news.lock(), self.1);
     }
 }
 
@@ -149,72 +194,81 @@ impl Client {
         job: TableJob,
         watch: impl FnMut(&JobStatus),
     ) -> Result<Summary> {
-        let TableJob { mut spec, staging, rows, bytes, started, planning } = job;
-        spec.min_workers =
-            spec.min_workers.max(self.0.local.as_ref().map_or(0, |local| local.workers as u32));
-        let no_workers = async {
-            let Some(local) = &self.0.local else { return future::pending().await };
-            local.launcher_ended.clone().await;
-            Err(Error::new(
-                code::NO_WORKERS,
-                "the local workers have stopped, for the reason above",
-            ))
-        };
-        let (status, attempts, parts) =
-            future::or(self.write_parts(spec, watch), no_workers).await?;
-        let exchanged: u64 = parts.iter().map(|part| part.rows_in).sum();
-        if exchanged != rows {
+        let TableJob { spec, wanted, staging, partitions, rows, bytes, started, planning } = job;
+        let (status, receipts) =
+            future::or(self.write_parts(spec, &wanted, watch), self.local_workers_lost()).await?;
+        let counts: Counts = receipts.iter().map(|receipt| receipt.counts).sum();
+        if counts.rows != rows {
             return Err(Error::new(
                 code::INTERNAL,
-                format!("the input has {rows} rows, but {exchanged} were exchanged"),
+                format!("the inputs have {rows:?} rows, but {:?} reached the parts", counts.rows),
             ));
         }
-        let (mut summary, committing) = (
-            Summary::new(staging.target().to_owned(), status, &parts, self.comm()),
-            Instant::now(),
-        );
+        let (parts, committing) = (&receipts[..partitions], Instant::now());
+        let mut summary =
+            Summary::new(staging.target().to_owned(), status, parts, counts, self.comm());
         // Not on another thread: once begun, a commit must end before the program can.
-        staging.commit(&attempts).map_err(table_error)?;
+        staging
+            .commit(&Vec::from_iter(parts.iter().map(|part| part.attempt)))
+            .map_err(table_error)?;
         summary.phases.insert("plan".to_owned(), planning.as_secs_f64());
         summary.phases.insert("commit".to_owned(), committing.elapsed().as_secs_f64());
         (summary.bytes_read, summary.seconds) = (bytes, started.elapsed().as_secs_f64());
         Ok(summary)
     }
 
-    /// Gives the job's last status, and each part's accepted attempt and receipt.
+    /// Shuffles the inputs, and calls a function of the workers on each partition, which it reads
+    /// with `Call::for_each_batch`. Gives one result for each partition, in order.
+    ///
+    /// The results are a job of their own: a task may take several of them as inputs, but not
+    /// together with other results. Dropping the future cancels the job.
+    pub async fn map_partitions(
+        &self,
+        inputs: &[impl AsRef<Path>],
+        on: &[impl AsRef<str>],
+        partitions: u32,
+        function: &str,
+        args: &impl Serialize,
+    ) -> Result<Vec<Remote>> {
+        let plan = plan_shuffle(inputs, on, Some(partitions));
+        let planned = overhand_rt::unblock(plan).await.map_err(table_error)?;
+        let (spec, wanted) = table_graph::job(
+            &planned,
+            &LastStep { function, args: overhand_comm::encode(args)?, keep: Keep::Result },
+        )?;
+        let job = JobHandle::submit(self, spec).await?;
+        Ok(wanted.into_iter().map(|task| Remote::new(&job, task)).collect())
+    }
+
+    /// Gives the job's last status, and the receipts of the wanted tasks.
     async fn write_parts(
         &self,
         spec: JobSpec,
+        wanted: &[TaskId],
         mut watch: impl FnMut(&JobStatus),
-    ) -> Result<(JobStatus, Vec<u64>, Vec<PartReceipt>)> {
-        let (state, partitions) = (&*self.0.state, spec.exchanges[0] as usize);
-        let Answer::Accepted(id) = state.ask(Question::Submit(Box::new(spec))).await? else {
-            return Err(unexpected());
-        };
-        let _running = Running(state, id);
-        let (mut attempts, mut parts) = (Vec::new(), Vec::new());
-        while parts.len() < partitions {
-            let status = state.until(|news| {
-                let job = news.jobs.get_mut(&id)?;
-                if let Some(failure) = job.first_failure.clone().or_else(|| job.ended.clone()) {
+    ) -> Result<(JobStatus, Vec<PartReceipt>)> {
+        let (job, mut receipts) = (JobHandle::submit(self, spec).await?, Vec::new());
+        while receipts.len() < wanted.len() {
+            let status = job.until(|news| {
+                if let Some(failure) = news.first_failure.clone() {
                     return Some(Err(failure));
                 }
-                while let Some(TaskNews::Receipt(run, receipt)) =
-                    job.tasks.get(&TaskId(parts.len() as u32))
+                while let Some(TaskNews::Receipt(receipt)) =
+                    wanted.get(receipts.len()).and_then(|task| news.tasks.get(task))
                 {
-                    attempts.push(run.0);
-                    parts.push(receipt.clone());
+                    receipts.push(receipt.clone());
                 }
-                (job.status.is_some() || parts.len() == partitions).then(|| Ok(job.status.take()))
+                (news.status.is_some() || receipts.len() == wanted.len())
+                    .then(|| Ok(news.status.take()))
             });
             status.await?.inspect(&mut watch);
         }
-        let Answer::Finished(status) = state.ask(Question::Finish(id)).await? else {
-            return Err(unexpected());
-        };
-        state.news.lock().jobs.remove(&id);
-        let parts =
-            parts.iter().map(|receipt| overhand_comm::decode(receipt)).collect::<Result<_, _>>()?;
-        Ok((*status, attempts, parts))
+        Ok((
+            job.finish().await?,
+            receipts
+                .iter()
+                .map(|receipt| overhand_comm::decode(receipt))
+                .collect::<Result<_, _>>()?,
+        ))
     }
 }

@@ -161,6 +161,11 @@ impl Requests {
         Ok(Self { first, reader: connection.reader, writer: Arc::new(connection.writer.into()) })
     }
 
+    /// Who is at each end, and what carries the messages.
+    pub fn info(&self) -> &CommInfo {
+        self.reader.info()
+    }
+
     /// The next request. Dropping the future loses nothing.
     pub async fn next<T: DeserializeOwned>(&mut self) -> Result<(T, Vec<Frame>, Replier)> {
         let message = match self.first.take() {

@@ -74,6 +74,11 @@ where
         }
     }
 
+    /// Lets the link to a peer end once its present users are done with it.
+    pub fn release(&self, address: &Address) {
+        self.entries.remove_if(address, |_, entry| entry.link.peek().is_some());
+    }
+
     fn dial(&self, address: &Address, avoids_ucx: bool) -> Entry<Request, Reply> {
         let (registry, patience, mut address) =
             (self.registry.clone(), self.patience, address.clone());

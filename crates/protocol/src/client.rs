@@ -12,10 +12,10 @@ use crate::{ClusterStatus, Failure, Graph, JobId, JobSpec, JobStatus, Peer, RunI
 pub enum FromClient {
     /// Gets one [`ToClient::Answer`] with the same number.
     Ask(u64, Question),
-    /// The client no longer wants these results.
-    Release(JobId, Vec<TaskId>),
-    /// Fails these tasks and their dependants, and frees their results.
-    CancelTasks(JobId, Vec<TaskId>),
+    /// The client no longer wants this result.
+    Release(JobId, TaskId),
+    /// Fails a task and its dependants, and frees its result.
+    CancelTask(JobId, TaskId),
     /// Gives the comm something to deliver, so that a stalled scheduler is noticed.
     Heartbeat,
 }
@@ -42,8 +42,8 @@ pub enum Question {
 pub enum Answer {
     /// It is done.
     Done,
-    /// The job is accepted.
-    Accepted(JobId),
+    /// The job is accepted, with this many tasks.
+    Accepted(JobId, u32),
     /// The job's last status.
     Finished(Box<JobStatus>),
     /// The cluster.
@@ -66,12 +66,12 @@ pub enum ToClient {
 /// What has become of a task.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum TaskNews {
-    /// Its result can be fetched. This comes again if the result moves.
-    Held(RunId, Arc<Peer>),
-    /// Its result was lost, and is being computed again.
-    Lost,
-    /// The attempt that counts, and its receipt.
-    Receipt(RunId, Bytes),
+    /// Its result, of this size, can be fetched. This comes again if the result moves.
+    Held(RunId, u64, Arc<Peer>),
+    /// It has no result yet, or has lost it.
+    Pending,
+    /// The receipt of the attempt that counts.
+    Receipt(Bytes),
     /// It, or a task that it needs, has failed.
     Failed(Arc<Failure>),
 }

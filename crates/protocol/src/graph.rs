@@ -49,6 +49,8 @@ pub struct Kind {
 }
 
 impl Kind {
+    /// The function of scattered data, which no worker needs to have.
+    pub const DATA: &str = "(data)";
     /// A function that needs no resources.
     pub fn new(function: &str) -> Self {
         Self { function: function.to_owned(), resources: Resources::new() }
@@ -73,6 +75,9 @@ pub struct TaskSpec {
     pub role: Role,
     /// What the client wants of it. A task runs only if it is wanted, or a wanted one needs it.
     pub keep: Keep,
+    /// For [`Role::Data`], the workers that have it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub holders: Vec<WorkerId>,
 }
 
 /// Where a task runs.
@@ -97,11 +102,9 @@ pub enum Role {
         /// Each has one such task.
         partition: u32,
     },
-    /// Nowhere: the client has already put its result on a worker, under
+    /// Nowhere: the client puts its result on the task's holders, under
     /// [`scattered_run`](crate::peer::scattered_run).
     Data {
-        /// Where it is.
-        worker: WorkerId,
         /// Its size.
         bytes: u64,
     },

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Failure, JobId, RunId, TaskId, WorkerId};
+use crate::{Failure, JobId, Peer, RunId, TaskId, WorkerId};
 
 /// The name of data that a client scatters. It is apart from every run that a scheduler names.
 pub fn scattered_run(job: JobId, task: TaskId) -> RunId {
@@ -23,8 +23,12 @@ pub enum Request {
     Push(u64, Parcel),
     /// Ends a piece. The reply says that all its shards are stored.
     Seal(Seal),
-    /// Gets results, one in each frame of the reply.
-    Fetch(Vec<RunId>),
+    /// Gets results, one in each frame of the reply, for a worker or a client.
+    Fetch(Option<WorkerId>, Vec<RunId>),
+    /// Brings one frame of scattered data. The reply says that all the listed workers have it.
+    Put(Chunk),
+    /// Gets the log of transfers.
+    Transfers,
 }
 
 /// A worker's reply.
@@ -34,10 +38,46 @@ pub enum Reply {
     Done,
     /// A credit, to spend on the same comm.
     Credit(u64),
+    /// One entry for each peer.
+    Transfers(Vec<TransferLog>),
     /// The worker no longer has the job or the result.
     Gone,
     /// The request cannot be met.
     Failed(Failure),
+}
+
+/// Describes a part of a buffer that is scattered or broadcast.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Chunk {
+    /// The job.
+    pub job: JobId,
+    /// The task whose result the buffer is.
+    pub task: TaskId,
+    /// The buffer's length.
+    pub total: u64,
+    /// Where the part belongs.
+    pub offset: u64,
+    /// The worker that passes it on, or `None` from the client.
+    pub from: Option<WorkerId>,
+    /// The workers that the receiver must get it to.
+    pub onward: Vec<Peer>,
+}
+
+/// What a worker has exchanged with one peer.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TransferLog {
+    /// The peer.
+    pub peer: WorkerId,
+    /// Bytes to it.
+    pub sent_bytes: u64,
+    /// The path of the last of them, such as `ucx/sysv`.
+    pub sent_over: String,
+    /// Bytes from it.
+    pub received_bytes: u64,
+    /// In how many transfers they came.
+    pub receives: u64,
+    /// Of the recent ones' bytes a second.
+    pub quartiles: Option<[f64; 3]>,
 }
 
 /// One piece's way into one exchange.

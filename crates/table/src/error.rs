@@ -70,6 +70,13 @@ pub struct Error {
     pub path: Option<PathBuf>,
 }
 
+impl Error {
+    /// A failure of whoever supplies the shards or takes the rows.
+    pub fn internal(message: impl Display) -> Self {
+        ErrorKind::Internal.says(message)
+    }
+}
+
 impl From<arrow_schema::ArrowError> for Error {
     fn from(error: arrow_schema::ArrowError) -> Self {
         ErrorKind::Internal.says(error)

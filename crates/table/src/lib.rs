@@ -6,17 +6,17 @@
 mod error;
 mod hash;
 mod input;
+mod job;
 pub mod limits;
 mod output;
 mod preview;
 mod schema;
 mod shard;
-mod shuffle;
 
 pub use error::{Error, ErrorKind, Result};
 pub use input::{Batches, Input, Piece, Source};
-pub use output::{Compression, Format, OutputPlan, PartWriter, Staging};
+pub use job::{Broadcast, Counts, How, MergeOptions, Planned, Shards, Sink, Splitter, TablePlan};
+pub use output::{Compression, Format, OutputPlan, PartReceipt, PartWriter, Staging};
 pub use preview::{Preview, preview};
 pub use schema::TableSchema;
 pub use shard::{Parcel, Shard, gather, scatter};
-pub use shuffle::{ShufflePlan, default_partitions};

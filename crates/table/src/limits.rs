@@ -18,10 +18,32 @@ pub(crate) const MAX_BATCH_BYTES: u64 = 16 << 20;
 /// Bounds a batch whose rows are tiny.
 pub(crate) const MAX_BATCH_ROWS: u64 = 1 << 20;
 /// Shards are joined into batches of about this size for the next step.
-pub const GATHER_BYTES: usize = 2 << 20;
+pub(crate) const GATHER_BYTES: usize = 2 << 20;
+/// With this many samples for each partition of a sort, parts are within about 10% of each other.
+pub(crate) const SAMPLES_PER_PARTITION: u64 = 1024;
+/// One task holds all of a sort's samples.
+pub(crate) const MAX_SAMPLES: u64 = 1 << 21;
+/// A sampled key is cut to this length. That cannot misplace a row; it only coarsens the boundaries.
+pub(crate) const MAX_RANK_BYTES: usize = 1024;
+/// The largest decoded side that a merge broadcasts. Every worker holds it, with an index.
+pub(crate) const MAX_BROADCAST_BYTES: u64 = 64 << 20;
 /// An output row group ends at this many rows, or at [`ROW_GROUP_BYTES`].
 pub(crate) const ROW_GROUP_ROWS: usize = 1 << 19;
 /// A writer holds one encoded row group in memory.
 pub(crate) const ROW_GROUP_BYTES: usize = 32 << 20;
 /// Folders deeper than this are taken for a loop of links.
 pub(crate) const MAX_FOLDER_DEPTH: usize = 32;
+
+/// How many rows of a sort's or a merge's result make a batch, if each has one row of every part.
+pub(crate) fn output_rows(parts: &[&arrow_array::RecordBatch]) -> usize {
+    // Slices are measured, since spare capacity would make the result depend on how it was read.
+    let bytes = |batch: &arrow_array::RecordBatch| -> usize {
+        batch
+            .columns()
+            .iter()
+            .map(|column| column.to_data().get_slice_memory_size().unwrap_or(0))
+            .sum()
+    };
+    let row_bytes: usize = parts.iter().map(|batch| bytes(batch) / batch.num_rows().max(1)).sum();
+    (GATHER_BYTES / row_bytes.max(32)).max(1)
+}

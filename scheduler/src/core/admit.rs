@@ -39,6 +39,7 @@ impl Job {
     pub fn check_function(kind: &Kind, cluster: &Cluster) -> Result<(), Failure> {
         let mut workers = cluster.workers.values();
         if cluster.workers.is_empty()
+            || kind.function == Kind::DATA
             || workers.any(|worker| worker.info.functions.contains(&kind.function))
         {
             return Ok(());
@@ -113,8 +114,12 @@ impl Job {
         let mut specs = Vec::from_iter(graph.tasks.into_iter().map(Some));
         self.tasks.reserve(specs.len());
         let mut scattered = Vec::new();
-        for spec in order.into_iter().filter_map(|place| specs[place].take()) {
+        for mut spec in order.into_iter().filter_map(|place| specs[place].take()) {
             let (id, group) = (spec.id, groups[spec.kind as usize]);
+            let mut holders = std::mem::take(&mut spec.holders);
+            holders.sort();
+            holders.dedup();
+            holders.retain(|holder| self.members.includes(*holder));
             let mut task = Task::new(spec, group);
             for dep in &task.deps {
                 let Some(dep) = self.tasks.get_mut(dep) else { continue };
@@ -130,13 +135,11 @@ impl Job {
                 self.priorities_made += 1;
                 task.priority = self.priorities_made;
             }
-            if let Role::Data { worker, bytes } = task.role
-                && self.members.includes(worker)
+            if let Role::Data { bytes } = task.role
+                && !holders.is_empty()
             {
-                scattered.push((
-                    id,
-                    State::Held { run: scattered_run(self.id, id), bytes, holders: vec![worker] },
-                ));
+                scattered
+                    .push((id, State::Held { run: scattered_run(self.id, id), bytes, holders }));
             }
             self.groups[group as usize].total += 1;
             self.last_task = self.last_task.max(Some(id));
@@ -144,8 +147,7 @@ impl Job {
             self.dirty.push(id);
         }
         scattered.into_iter().for_each(|(id, state)| self.set_state(id, state, cluster));
-        // The client must hear that its job exists before it hears of any task, so the job's first
-        // tasks are settled with the next decision.
+        // They are settled with the next decision, so the client hears of its job before any task.
     }
 
     fn group_for(&mut self, kind: Kind) -> u32 {

@@ -67,6 +67,7 @@ pub struct Job {
     pub tasks: HashMap<TaskId, Task>,
     /// An id is never used again, since other tasks may still list a forgotten one.
     pub last_task: Option<TaskId>,
+    pub active_tasks: u32,
     pub groups: Vec<Group>,
     pub group_of: HashMap<Arc<Kind>, u32>,
     pub exchanges: Vec<Exchange>,
@@ -107,6 +108,7 @@ impl Job {
             members: Members::new(min_workers, patience, cluster.now),
             tasks: HashMap::new(),
             last_task: None,
+            active_tasks: 0,
             groups: Vec::new(),
             group_of: HashMap::new(),
             exchanges: Vec::new(),

@@ -221,12 +221,12 @@ impl Job {
         touched.sort();
         for id in touched {
             let Some(task) = self.tasks.get_mut(&id) else { continue };
-            if let State::Held { holders, run, .. } = &mut task.state {
+            if let State::Held { holders, run, bytes } = &mut task.state {
                 let was_first = holders[0] == worker;
                 holders.retain(|holder| *holder != worker);
                 match holders.first().and_then(|holder| cluster.peer(*holder)) {
                     Some(peer) if was_first => {
-                        let news = TaskNews::Held(*run, peer);
+                        let news = TaskNews::Held(*run, *bytes, peer);
                         self.tell_news(id, news, cluster);
                     }
                     Some(_) => {}

@@ -111,7 +111,7 @@ impl Core {
 
     /// Whether any task is unfinished, so that ticks should be frequent.
     pub fn has_work(&self) -> bool {
-        self.jobs.values().flat_map(|job| &job.groups).any(|group| group.done < group.total)
+        self.jobs.values().any(|job| job.active_tasks > 0)
     }
 
     /// The cluster as `status` shows it.
@@ -201,14 +201,14 @@ impl Core {
                     .out
                     .push(Instruction::Client(client, ToClient::Answer(number, answer)));
             }
-            FromClient::Release(job, tasks) => {
+            FromClient::Release(job, task) => {
                 if let Ok(job) = own_job(&mut self.jobs, client, job) {
-                    job.release(&tasks, &mut self.cluster);
+                    job.release(task, &mut self.cluster);
                 }
             }
-            FromClient::CancelTasks(job, tasks) => {
+            FromClient::CancelTask(job, task) => {
                 if let Ok(job) = own_job(&mut self.jobs, client, job) {
-                    job.cancel(&tasks, &mut self.cluster);
+                    job.cancel(task, &mut self.cluster);
                 }
             }
         }
@@ -216,7 +216,10 @@ impl Core {
 
     fn answer(&mut self, client: ClientId, question: Question) -> Result<Answer, Failure> {
         match question {
-            Question::Submit(spec) => return self.submit(client, *spec).map(Answer::Accepted),
+            Question::Submit(spec) => {
+                let tasks = spec.graph.tasks.len() as u32;
+                return self.submit(client, *spec).map(|job| Answer::Accepted(job, tasks));
+            }
             Question::Extend(job, graph) => {
                 own_job(&mut self.jobs, client, job)?.admit(graph, &mut self.cluster)?
             }

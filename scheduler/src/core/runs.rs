@@ -116,7 +116,7 @@ impl Job {
             (Outcome::Receipt(receipt), _)
                 if keep == Keep::Receipt && receipt.len() <= MAX_RECEIPT_BYTES =>
             {
-                self.tell_news(id, TaskNews::Receipt(run, receipt), cluster);
+                self.tell_news(id, TaskNews::Receipt(receipt), cluster);
                 self.set_state(id, State::Reported, cluster);
             }
             (Outcome::Stored(bytes), role)

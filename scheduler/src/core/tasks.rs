@@ -175,7 +175,14 @@ impl Job {
             (state, _) if state.is_active() || state.is_held() => {
                 return self.set_state(id, State::Idle, cluster);
             }
-            (_, Role::Split { .. } | Role::Assemble { .. }) => return,
+            // Until its exchange has owners, a split is not needed, and is not done either.
+            (_, Role::Split { .. }) => return,
+            (State::Idle, role)
+                if !task.counted && (task.children > 0 || role != Role::Anywhere) =>
+            {
+                return self.set_state(id, State::Idle, cluster);
+            }
+            (_, Role::Assemble { .. }) => return,
             _ if task.children > 0 => return,
             _ => {}
         }
@@ -211,10 +218,10 @@ impl Job {
             State::Failed(failure) => {
                 (Some(failure.clone()), Some(TaskNews::Failed(failure.clone())))
             }
-            State::Held { run, holders, .. } => {
-                (None, cluster.peer(holders[0]).map(|peer| TaskNews::Held(*run, peer)))
+            State::Held { run, bytes, holders } => {
+                (None, cluster.peer(holders[0]).map(|peer| TaskNews::Held(*run, *bytes, peer)))
             }
-            _ => (None, old.is_held().then_some(TaskNews::Lost)),
+            _ => (None, old.is_held().then_some(TaskNews::Pending)),
         };
         if active == task.counted {
             task.counted = !active;
@@ -225,6 +232,7 @@ impl Job {
             (std::mem::take(&mut task.deps), std::mem::take(&mut task.dependants));
         let step = |count: &mut u32, up: bool| *count = if up { *count + 1 } else { *count - 1 };
         if active != old.is_active() {
+            step(&mut self.active_tasks, active);
             for dep in &deps {
                 self.tasks.entry(*dep).and_modify(|dep| step(&mut dep.needed_by, active));
             }
@@ -272,28 +280,27 @@ impl Job {
         }
     }
 
-    pub fn release(&mut self, ids: &[TaskId], cluster: &mut Cluster) {
-        for id in ids {
-            if let Some(task) = self.tasks.get_mut(id).filter(|task| task.keep == Keep::Result) {
-                task.keep = Keep::Nothing;
-                self.dirty.push(*id);
-            }
+    pub fn release(&mut self, id: TaskId, cluster: &mut Cluster) {
+        if let Some(task) = self.tasks.get_mut(&id).filter(|task| task.keep == Keep::Result) {
+            task.keep = Keep::Nothing;
+            self.dirty.push(id);
+            self.settle(cluster);
         }
-        self.settle(cluster);
     }
 
-    pub fn cancel(&mut self, ids: &[TaskId], cluster: &mut Cluster) {
-        let failure = Arc::new(Failure::new(code::CANCELLED, "the task was cancelled"));
-        for id in ids {
-            if self
-                .tasks
-                .get(id)
-                .is_some_and(|task| !matches!(task.state, State::Failed(_) | State::Reported))
-            {
-                self.fail(*id, failure.clone(), cluster);
-            }
+    pub fn cancel(&mut self, id: TaskId, cluster: &mut Cluster) {
+        if self
+            .tasks
+            .get(&id)
+            .is_some_and(|task| !matches!(task.state, State::Failed(_) | State::Reported))
+        {
+            self.fail(
+                id,
+                Arc::new(Failure::new(code::CANCELLED, format!("task {id} was cancelled"))),
+                cluster,
+            );
+            self.settle(cluster);
         }
-        self.settle(cluster);
     }
 
     /// Notes a copy of a result, and says whether it is still wanted.

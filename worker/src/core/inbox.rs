@@ -60,13 +60,13 @@ impl<Shard> Inbox<Shard> {
         }
     }
 
-    /// Takes a partition's shards in input order, and its rows, if all `pieces` are there in full.
+    /// Takes a partition's shards in input order, each with its piece, if all `pieces` are there in full.
     pub fn take(
         &mut self,
         partition: u32,
         pieces: u32,
         epoch: u32,
-    ) -> Result<(Vec<Shard>, u64), String> {
+    ) -> Result<Vec<(u32, Shard)>, String> {
         self.taken.insert(partition, epoch);
         let Partition { shards, rows, promised, sealed } =
             self.partitions.remove(&partition).unwrap_or_default();
@@ -76,7 +76,7 @@ impl<Shard> Inbox<Shard> {
                 "partition {partition} is incomplete: it has {sealed} of {pieces} pieces, and {rows} of {promised} rows"
             ));
         }
-        Ok((shards.into_values().collect(), rows))
+        Ok(shards.into_iter().map(|((piece, _), shard)| (piece, shard)).collect())
     }
 }
 
@@ -99,7 +99,7 @@ mod tests {
         [(0, 20), (1, 10), (0, 20)]
             .into_iter()
             .for_each(|(piece, rows)| inbox.seal(from(piece, 1), 7, rows));
-        assert_eq!(inbox.take(7, 2, 1), Ok((vec!["a", "b", "c"], 30)));
+        assert_eq!(inbox.take(7, 2, 1), Ok(vec![(0, "a"), (0, "b"), (1, "c")]));
     }
 
     #[test]
@@ -120,6 +120,6 @@ mod tests {
         assert!(inbox.partitions.is_empty());
         inbox.add(from(0, 2), 0, 0, 5, "again");
         inbox.seal(from(0, 2), 0, 5);
-        assert_eq!(inbox.take(0, 1, 2), Ok((vec!["again"], 5)));
+        assert_eq!(inbox.take(0, 1, 2), Ok(vec![(0, "again")]));
     }
 }

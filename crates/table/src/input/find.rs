@@ -77,19 +77,13 @@ fn expand(glob: &str, files: &mut Vec<PathBuf>) -> Result<()> {
     for path in matches {
         let path = path.map_err(|error| unreadable(error.path(), error.error()))?;
         // What the wildcards stood for is treated as a folder's contents are.
-        let matched = || {
-            path.iter()
-                .zip(Path::new(glob).iter().map(Some).chain(std::iter::repeat(None)))
-                .skip_while(|(name, given)| Some(name) == given.as_ref())
-        };
-        if matched().any(|(name, given)| Some(name) != given && is_hidden(&name.to_string_lossy()))
-        {
+        let parts = path.iter().map(|name| name.to_string_lossy());
+        let matched =
+            Vec::from_iter(parts.filter(|name| !glob.split('/').any(|given| given == name)));
+        if matched.iter().any(|name| is_hidden(name)) {
             continue;
         }
-        hive |= path.is_file()
-            && matched().any(|(name, _)| {
-                Some(name) != path.file_name() && name.to_string_lossy().contains('=')
-            });
+        hive |= path.is_file() && matched.iter().rev().skip(1).any(|folder| folder.contains('='));
         visit(
             std::path::absolute(&path).map_err(|error| unreadable(&path, &error))?,
             0,

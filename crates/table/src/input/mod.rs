@@ -57,9 +57,17 @@ impl InputFile {
 pub struct Piece {
     file: usize,
     row_groups: Range<usize>,
+    /// The rows of the input that come before it.
+    first_row: u64,
     rows: u64,
     /// An estimate of the decoded size.
     bytes: u64,
+}
+
+impl Piece {
+    pub(crate) fn first_row(&self) -> u64 {
+        self.first_row
+    }
 }
 
 /// What a worker needs to read any piece.
@@ -137,7 +145,10 @@ fn cut_pieces(file: usize, footer: &ParquetFile, pieces: &mut Vec<Piece>) {
                 piece.rows = piece.rows.saturating_add(rows);
                 piece.bytes += bytes;
             }
-            _ => pieces.push(Piece { file, row_groups: index..index + 1, rows, bytes }),
+            last => {
+                let first_row = last.map_or(0, |last| last.first_row.saturating_add(last.rows));
+                pieces.push(Piece { file, row_groups: index..index + 1, first_row, rows, bytes });
+            }
         }
     }
 }

@@ -10,7 +10,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::part::PartWriter;
+pub use self::part::{PartReceipt, PartWriter};
 pub use self::staging::Staging;
 use crate::{Error, ErrorKind, Result, TableSchema};
 
@@ -112,11 +112,14 @@ pub(crate) struct Description {
 pub(crate) struct KeyDescription {
     name: String,
     r#type: String,
+    /// A sort's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    descending: Option<bool>,
 }
 
 impl KeyDescription {
-    pub fn new(field: &arrow_schema::Field) -> Self {
-        Self { name: field.name().clone(), r#type: field.data_type().to_string() }
+    pub fn new(field: &arrow_schema::Field, descending: Option<bool>) -> Self {
+        Self { name: field.name().clone(), r#type: field.data_type().to_string(), descending }
     }
 }
 
@@ -127,10 +130,6 @@ impl OutputPlan {
         schema: TableSchema,
         description: &Description,
     ) -> Result<Self> {
-        if !(1..=crate::limits::MAX_PARTITIONS).contains(&partitions) {
-            let most = crate::limits::MAX_PARTITIONS;
-            return Err(ErrorKind::Unsupported.says(format!("a job has 1 to {most} partitions")));
-        }
         let description =
             serde_json::to_string(description).map_err(|error| ErrorKind::Internal.says(error))?;
         let (format, compression) = (staging.format, staging.compression);
@@ -142,16 +141,6 @@ impl OutputPlan {
             schema,
             description,
         })
-    }
-
-    /// The number of parts.
-    pub fn partitions(&self) -> u32 {
-        self.partitions
-    }
-
-    /// The parts' columns.
-    pub fn schema(&self) -> &TableSchema {
-        &self.schema
     }
 
     /// Proves that this machine sees the output's folder, and can write there.

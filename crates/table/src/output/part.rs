@@ -12,6 +12,17 @@ use super::parquet::ParquetPart;
 use super::{Format, METADATA_KEY, OutputPlan, staging};
 use crate::{Error, ErrorKind, Result};
 
+/// What the writer of a part reports.
+#[derive(Debug, Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
+pub struct PartReceipt {
+    /// The attempt that wrote it.
+    pub attempt: u64,
+    /// The rows that it has.
+    pub rows: u64,
+    /// The rows that it was made from.
+    pub counts: crate::Counts,
+}
+
 enum Encoder {
     Parquet(Box<ParquetPart>),
     Arrow(Box<ArrowPart>),

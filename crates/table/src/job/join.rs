@@ -1,0 +1,98 @@
+//! A hash index over one side's rows, and the pairing of the other side's with them.
+
+use arrow_array::{Array, ArrayRef, RecordBatch};
+use arrow_buffer::NullBuffer;
+use arrow_row::Rows;
+
+use super::keys::Keys;
+use crate::Result;
+use crate::hash::hash_rows;
+
+/// In place of a row, where there is none.
+pub const NO_ROW: u32 = u32::MAX;
+
+/// Rows with their keys in every form that a join needs.
+pub struct Keyed {
+    pub batch: RecordBatch,
+    pub keys: Vec<ArrayRef>,
+    encoded: Rows,
+    hashes: Vec<u32>,
+    /// Which rows have no null in any key. The others match nothing.
+    whole: Option<NullBuffer>,
+}
+
+impl Keyed {
+    pub fn new(batch: RecordBatch, columns: &[usize], types: &Keys) -> Result<Self> {
+        let keys = types.extract(&batch, columns)?;
+        let whole = keys.iter().fold(None, |whole, key| {
+            NullBuffer::union(whole.as_ref(), key.logical_nulls().as_ref())
+        });
+        Ok(Self {
+            encoded: types.encode(&keys)?,
+            hashes: hash_rows(&keys, batch.num_rows())?,
+            whole,
+            keys,
+            batch,
+        })
+    }
+
+    pub fn null_keys(&self) -> u64 {
+        self.whole.as_ref().map_or(0, NullBuffer::null_count) as u64
+    }
+
+    fn can_match(&self, row: usize) -> bool {
+        self.whole.as_ref().is_none_or(|whole| whole.is_valid(row))
+    }
+}
+
+pub struct Index {
+    pub rows: Keyed,
+    /// The first row of each distinct key, by open addressing. A repeated key takes one slot, so
+    /// it slows no other.
+    slots: Vec<u32>,
+    /// The next row that has the same key.
+    next: Vec<u32>,
+}
+
+impl Index {
+    pub fn new(rows: Keyed) -> Self {
+        let count = rows.batch.num_rows();
+        let mut index = Self {
+            rows,
+            slots: vec![NO_ROW; (2 * count).next_power_of_two()],
+            next: vec![NO_ROW; count],
+        };
+        // Backwards, so that each key's rows are chained in their own order.
+        for row in (0..count).rev().filter(|row| index.rows.can_match(*row)) {
+            let slot = find(&index.slots, &index.rows, &index.rows, row);
+            index.next[row] = std::mem::replace(&mut index.slots[slot], row as u32);
+        }
+        index
+    }
+
+    /// The rows that match a row of the other side, in order.
+    pub fn matches(&self, other: &Keyed, row: usize) -> impl Iterator<Item = u32> {
+        let first =
+            other.can_match(row).then(|| self.slots[find(&self.slots, &self.rows, other, row)]);
+        let real = |row: u32| (row != NO_ROW).then_some(row);
+        std::iter::successors(first.and_then(real), move |row| real(self.next[*row as usize]))
+    }
+}
+
+/// The slot that has the row's key, or the free one where it would go.
+fn find(slots: &[u32], indexed: &Keyed, rows: &Keyed, row: usize) -> usize {
+    let hash = rows.hashes[row];
+    // A partition's hashes share their low bits, so the slot comes from a mix of all.
+    let mut slot = (u64::from(hash).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 30) as usize;
+    loop {
+        slot &= slots.len() - 1;
+        let other = slots[slot] as usize;
+        if slots[slot] == NO_ROW
+            || indexed.hashes[other] == hash
+                && indexed.encoded.row(other).data() == rows.encoded.row(row).data()
+        {
+            return slot;
+        }
+        slot += 1;
+    }
+}

@@ -1,0 +1,341 @@
+//! What a table job does with its rows: where each goes, and what becomes of a partition.
+
+mod join;
+mod keys;
+mod merge;
+mod sort;
+
+use arrow_array::RecordBatch;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use self::keys::Keys;
+use self::merge::MergePlan;
+pub use self::merge::{Broadcast, How, MergeOptions};
+use self::sort::SortPlan;
+use crate::limits::{GATHER_BYTES, MAX_PARTITIONS, PART_BYTES};
+use crate::output::{Description, KeyDescription};
+use crate::schema::restore;
+use crate::{
+    Batches, Error, ErrorKind, Input, OutputPlan, Parcel, Piece, Result, Source, Staging,
+    TableSchema, gather, hash, scatter,
+};
+
+/// The shards of one side of a partition, in input order.
+pub type Shards<'a> = &'a mut dyn Iterator<Item = Result<Bytes>>;
+/// Takes the rows of a result, in order.
+pub type Sink<'a> = &'a mut dyn FnMut(&RecordBatch) -> Result<()>;
+
+#[derive(Serialize, Deserialize)]
+struct Side {
+    source: Source,
+    /// Where its keys are among its columns.
+    keys: Vec<usize>,
+    pieces: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Operation {
+    Shuffle,
+    Merge(MergePlan),
+    Sort(SortPlan),
+}
+
+/// All that the workers of a shuffle, merge or sort are told.
+#[derive(Serialize, Deserialize)]
+pub struct TablePlan {
+    /// One, or a merge's left and right. Their pieces are numbered in this order.
+    sides: Vec<Side>,
+    keys: Keys,
+    operation: Operation,
+    partitions: u32,
+    output: Option<OutputPlan>,
+}
+
+/// The rows of each side that a task has seen. A merge also counts those that found no partner.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    /// All rows.
+    pub rows: [u64; 2],
+    /// Those with no partner, which include the next.
+    pub unmatched: [u64; 2],
+    /// Those with a null in a key.
+    pub null_keys: [u64; 2],
+}
+
+impl std::iter::Sum for Counts {
+    fn sum<I: Iterator<Item = Self>>(counts: I) -> Self {
+        let add = |a: [u64; 2], b: [u64; 2]| [0, 1].map(|side| a[side].saturating_add(b[side]));
+        counts.fold(Self::default(), |a, b| Self {
+            rows: add(a.rows, b.rows),
+            unmatched: add(a.unmatched, b.unmatched),
+            null_keys: add(a.null_keys, b.null_keys),
+        })
+    }
+}
+
+/// A plan with the pieces of all its sides, which only the client keeps.
+pub struct Planned {
+    /// For the workers.
+    pub plan: TablePlan,
+    /// In order.
+    pub pieces: Vec<Piece>,
+    /// The rows of each side, as the footers give them.
+    pub rows: [u64; 2],
+    /// An estimate of each side's decoded size.
+    pub bytes: [u64; 2],
+}
+
+impl Planned {
+    /// A shuffle. Without `partitions`, it takes the least power of two that gives each about
+    /// 128 MiB of input or less.
+    pub fn shuffle(input: Input, on: &[String], partitions: Option<u32>) -> Result<Self> {
+        let columns = input.source.schema.keys(on)?;
+        let keys = Keys::of(&input.source.schema, &columns);
+        Self::new(vec![(input, columns)], keys, partitions, |_| Operation::Shuffle)
+    }
+
+    /// A sort, by columns that are each descending or not.
+    pub fn sort(input: Input, by: &[(String, bool)], partitions: Option<u32>) -> Result<Self> {
+        let (names, descending): (Vec<_>, Vec<_>) = by.iter().cloned().unzip();
+        let (columns, rows) = (input.source.schema.keys(&names)?, input.rows());
+        let keys = Keys::of(&input.source.schema, &columns).descending(descending);
+        Self::new(vec![(input, columns)], keys, partitions, |partitions| {
+            Operation::Sort(SortPlan::new(rows, partitions))
+        })
+    }
+
+    /// A merge.
+    pub fn merge(
+        left: Input,
+        right: Input,
+        options: &MergeOptions,
+        partitions: Option<u32>,
+    ) -> Result<Self> {
+        let schemas = [&left.source.schema, &right.source.schema];
+        let (plan, keys, [left_keys, right_keys]) =
+            MergePlan::new(schemas, [left.bytes(), right.bytes()], options)?;
+        Self::new(vec![(left, left_keys), (right, right_keys)], keys, partitions, |_| {
+            Operation::Merge(plan)
+        })
+    }
+
+    fn new(
+        inputs: Vec<(Input, Vec<usize>)>,
+        keys: Keys,
+        partitions: Option<u32>,
+        operation: impl FnOnce(u32) -> Operation,
+    ) -> Result<Self> {
+        let (mut sides, mut pieces, mut rows, mut bytes) = (Vec::new(), Vec::new(), [0; 2], [0; 2]);
+        for (side, (mut input, keys)) in inputs.into_iter().enumerate() {
+            (rows[side], bytes[side]) = (input.rows(), input.bytes());
+            sides.push(Side { source: input.source, keys, pieces: input.pieces.len() as u32 });
+            pieces.append(&mut input.pieces);
+        }
+        let by_size = bytes[0]
+            .saturating_add(bytes[1])
+            .div_ceil(PART_BYTES)
+            .min(MAX_PARTITIONS.into())
+            .next_power_of_two();
+        let partitions = partitions.unwrap_or(by_size as u32);
+        if !(1..=MAX_PARTITIONS).contains(&partitions) {
+            return Err(
+                ErrorKind::Unsupported.says(format!("a job has 1 to {MAX_PARTITIONS} partitions"))
+            );
+        }
+        Ok(Self {
+            plan: TablePlan {
+                sides,
+                keys,
+                operation: operation(partitions),
+                partitions,
+                output: None,
+            },
+            pieces,
+            rows,
+            bytes,
+        })
+    }
+}
+
+impl TablePlan {
+    /// `shuffle`, `merge` or `sort`.
+    pub fn kind(&self) -> &'static str {
+        match self.operation {
+            Operation::Shuffle => "shuffle",
+            Operation::Merge(_) => "merge",
+            Operation::Sort(_) => "sort",
+        }
+    }
+
+    /// How many partitions, or parts, there are.
+    pub fn partitions(&self) -> u32 {
+        self.partitions.clamp(1, MAX_PARTITIONS)
+    }
+
+    /// The input files.
+    pub fn paths(&self) -> impl Iterator<Item = &std::path::Path> {
+        self.sides.iter().flat_map(|side| side.source.paths())
+    }
+
+    /// The side that a piece is of: 0, or 1 for a merge's right.
+    pub fn side_of(&self, piece: u32) -> usize {
+        usize::from(self.sides.len() > 1 && piece >= self.sides[0].pieces)
+    }
+
+    /// Whether splits need the result of [`bounds`](Self::bounds).
+    pub fn needs_bounds(&self) -> bool {
+        matches!(self.operation, Operation::Sort(_)) && self.partitions > 1
+    }
+
+    /// The side that a merge sends whole to every worker, in place of an exchange.
+    pub fn broadcast_side(&self) -> Option<usize> {
+        self.merge().ok()?.broadcast
+    }
+
+    /// Has the result written to a folder.
+    pub fn write_to(&mut self, staging: &Staging) -> Result<()> {
+        let sorted = matches!(self.operation, Operation::Sort(_));
+        let keys = self
+            .keys
+            .fields()
+            .map(|(field, descending)| KeyDescription::new(field, sorted.then_some(descending)));
+        let hash = (!sorted && self.broadcast_side().is_none()).then_some(hash::NAME);
+        let description = Description { kind: self.kind(), keys: keys.collect(), hash };
+        self.output = Some(OutputPlan::new(
+            staging,
+            self.partitions,
+            self.result_schema()?.clone(),
+            &description,
+        )?);
+        Ok(())
+    }
+
+    /// Where the result is written, if anywhere.
+    pub fn output(&self) -> Option<&OutputPlan> {
+        self.output.as_ref()
+    }
+
+    /// Proves that this machine sees the inputs, and the output's folder.
+    pub fn check(&self) -> Result<()> {
+        self.sides.iter().try_for_each(|side| side.source.check())?;
+        self.output.iter().try_for_each(OutputPlan::check)
+    }
+
+    /// Starts to read piece number `number`. A sort needs its `bounds`.
+    pub fn split(
+        self: &std::sync::Arc<Self>,
+        number: u32,
+        piece: &Piece,
+        bounds: Option<Bytes>,
+    ) -> Result<Splitter> {
+        let side = self.side_of(number);
+        let batches = self.side(side)?.source.read(piece, self.partitions())?;
+        Ok(Splitter {
+            plan: self.clone(),
+            side,
+            batches,
+            position: piece.first_row(),
+            bounds: bounds.unwrap_or_default(),
+        })
+    }
+
+    /// Turns a partition's shards into its share of the result.
+    pub fn assemble(&self, [left, right]: [Shards<'_>; 2], sink: Sink<'_>) -> Result<Counts> {
+        let side = self.side(0)?;
+        let mut counts = Counts::default();
+        match &self.operation {
+            Operation::Merge(_) => return self.merge_partition(left, right, sink),
+            Operation::Sort(_) => counts.rows[0] = self.sort_partition(&side.whole(left)?, sink)?,
+            Operation::Shuffle => side.stream(left, &mut |batch| {
+                counts.rows[0] += batch.num_rows() as u64;
+                sink(batch)
+            })?,
+        }
+        Ok(counts)
+    }
+
+    /// Gives a batch of the result the types that its files would declare.
+    pub fn declared(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let schema = self.result_schema()?.declared();
+        let columns = batch
+            .columns()
+            .iter()
+            .zip(schema.fields())
+            .map(|(column, field)| restore(column, field.data_type()));
+        Ok(RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>()?)?)
+    }
+
+    fn result_schema(&self) -> Result<&TableSchema> {
+        self.merge().map(|merge| &merge.schema).or_else(|_| Ok(&self.side(0)?.source.schema))
+    }
+
+    fn side(&self, side: usize) -> Result<&Side> {
+        self.sides.get(side).ok_or_else(malformed)
+    }
+
+    fn merge(&self) -> Result<&MergePlan> {
+        match &self.operation {
+            Operation::Merge(merge) => Ok(merge),
+            _ => Err(malformed()),
+        }
+    }
+}
+
+fn malformed() -> Error {
+    ErrorKind::Internal.says("a task does not fit its job's plan")
+}
+
+impl Side {
+    /// Gives the rows in batches of a few megabytes.
+    fn stream(&self, shards: Shards<'_>, sink: Sink<'_>) -> Result<()> {
+        let (mut shards, mut group, mut bytes) = (shards.peekable(), Vec::new(), 0);
+        while let Some(shard) = shards.next().transpose()? {
+            bytes += shard.len();
+            group.push(shard);
+            if bytes >= GATHER_BYTES || shards.peek().is_none() {
+                bytes = 0;
+                sink(&gather(self.source.schema.plain(), &std::mem::take(&mut group))?)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// All the rows as one batch, which 32-bit indices must reach.
+    fn whole(&self, shards: Shards<'_>) -> Result<RecordBatch> {
+        let batch = gather(self.source.schema.plain(), &shards.collect::<Result<Vec<_>>>()?)?;
+        if batch.num_rows() >= u32::MAX as usize {
+            return Err(ErrorKind::Unsupported
+                .says("a partition has over 4 billion rows; raise --partitions"));
+        }
+        Ok(batch)
+    }
+}
+
+/// Cuts a piece into shards, batch by batch.
+pub struct Splitter {
+    plan: std::sync::Arc<TablePlan>,
+    side: usize,
+    batches: Batches,
+    /// The place of the next row in its side's input.
+    position: u64,
+    bounds: Bytes,
+}
+
+impl Splitter {
+    /// The next batch's shards, grouped as [`scatter`] does.
+    pub fn next_parcels(&mut self, group_of: &[u32]) -> Result<Option<Vec<Parcel>>> {
+        let Some(batch) = self.batches.next_batch()? else { return Ok(None) };
+        let (plan, rows) = (&self.plan, batch.num_rows());
+        let keys = plan.keys.extract(&batch, &plan.side(self.side)?.keys)?;
+        let partitions = if let Operation::Sort(_) = plan.operation {
+            plan.ranges(&keys, self.position, &self.bounds)?
+        } else {
+            let mut hashes = hash::hash_rows(&keys, rows)?;
+            hash::bucket(&mut hashes, plan.partitions());
+            hashes
+        };
+        self.position += rows as u64;
+        scatter(&batch, partitions, group_of).map(Some)
+    }
+}

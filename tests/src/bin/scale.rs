@@ -1,0 +1,55 @@
+//! Measures how the scheduler grows: on real graphs of many tasks, and on a simulated exchange.
+
+use std::time::{Duration, Instant};
+
+use overhand_client::{Graph, Task, block_on};
+use overhand_tests::cluster::Cluster;
+use overhand_tests::peer::{Carrier, Rig};
+use overhand_tests::process::memory;
+use overhand_tests::simulation::large_exchange;
+
+const RUNS: usize = 5;
+
+/// Sums a tree in which each task has four inputs. Gives the time from building it to its result,
+/// and the scheduler's peak memory.
+fn reduce(tasks: u64) -> (Duration, u64) {
+    let rig = Rig::new(Carrier::SharedMemory);
+    let mut cluster = Cluster::new(&rig, "");
+    cluster.add_workers_of("test-worker", 2, "");
+    let (client, started) = (cluster.client(), Instant::now());
+    let mut graph = Graph::new();
+    let nodes = Vec::from_iter((0..tasks).map(|_| graph.add(Task::new("add", &1))));
+    (1..nodes.len()).for_each(|child| graph.add_input(nodes[(child - 1) / 4], nodes[child]));
+    graph.keep(nodes[0]);
+    let sum = block_on(async { client.gather::<u64>(&client.submit_graph(graph).await?).await });
+    assert_eq!(sum, Ok(vec![tasks]));
+    (started.elapsed(), memory(cluster.scheduler.pid(), "VmHWM"))
+}
+
+fn main() {
+    println!(
+        "| Tasks | Median of {RUNS} | Tasks a second | Scheduler's peak memory |\n| --- | --- | --- | --- |"
+    );
+    let runs = Vec::from_iter((0..RUNS).map(|_| [100_000, 1_000_000].map(reduce)));
+    let medians = [(0, 100_000), (1, 1_000_000)].map(|(size, tasks)| {
+        let mut runs = Vec::from_iter(runs.iter().map(|run| run[size]));
+        runs.sort();
+        let (seconds, peak) =
+            (runs[RUNS / 2].0.as_secs_f64(), runs.iter().map(|run| run.1).max().unwrap() >> 20);
+        println!("| {tasks} | {seconds:.2} s | {:.0} | {peak} MiB |", f64::from(tasks) / seconds);
+        seconds
+    });
+    println!("\nTen times the tasks took {:.1} times as long.\n", medians[1] / medians[0]);
+    println!(
+        "| Simulated exchange | Workers | Events | Instructions | Time in the core |\n| --- | --- | --- | --- | --- |"
+    );
+    for size in [1000, 10_000, 100_000] {
+        let cost = large_exchange(size, size, 1000);
+        println!(
+            "| {size} × {size} | 1000 | {} | {} | {:.0} ms |",
+            cost.events,
+            cost.instructions,
+            cost.time.as_secs_f64() * 1e3
+        );
+    }
+}

@@ -1,0 +1,349 @@
+//! The simulated workers: real cores, around which functions, comms and faults are played.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
+
+use overhand_protocol::peer::Origin;
+use overhand_protocol::worker::{
+    ExchangeStep, FromWorker, Outcome, Owners, Run, ToWorker, WorkerInfo,
+};
+use overhand_protocol::{Failure, JobId, RunId, WorkerId, code};
+use overhand_scheduler::core::Event as SchedulerEvent;
+use overhand_worker::core::{Event, Inbox, Instruction, Tasks};
+
+use super::graphs::{self, FUNCTIONS};
+use super::{Action, Simulation};
+
+pub enum Work {
+    /// One step of a run.
+    Run(RunId),
+    Fetch(WorkerId, Vec<RunId>),
+}
+
+struct Running {
+    run: Run,
+    inputs: Vec<u64>,
+    owners: Option<Arc<Owners>>,
+    /// For a split: twice the owner that it is at, plus one once the shards have gone and the seal has not.
+    stage: usize,
+    unreachable: Vec<WorkerId>,
+    cancelled: bool,
+}
+
+pub struct Worker {
+    threads: usize,
+    gpus: u32,
+    tasks: Tasks,
+    running: BTreeMap<RunId, Running>,
+    results: HashMap<RunId, u64>,
+    inboxes: HashMap<JobId, Inbox<u64>>,
+    gone: BTreeSet<WorkerId>,
+    /// `None` is the end of the comm.
+    up: VecDeque<Option<FromWorker>>,
+    down: VecDeque<Option<ToWorker>>,
+    dead: bool,
+    /// While it is stopped, the actions that wait for it.
+    stopped: Option<Vec<Action>>,
+}
+
+impl Simulation {
+    /// Adds a worker.
+    pub fn join(&mut self, threads: usize, gpus: u32) -> WorkerId {
+        self.workers_made += 1;
+        let id = WorkerId(self.workers_made);
+        let (running, results, inboxes, gone, up, down) = Default::default();
+        let tasks = Tasks::new(threads);
+        self.workers.insert(
+            id,
+            Worker {
+                threads,
+                gpus,
+                tasks,
+                running,
+                results,
+                inboxes,
+                gone,
+                up,
+                down,
+                dead: false,
+                stopped: None,
+            },
+        );
+        let info = WorkerInfo {
+            name: id.to_string(),
+            address: format!("node{id}").parse().unwrap(),
+            pid: 0,
+            device: None,
+            nthreads: threads as u32,
+            memory_limit: 0,
+            resources: [("GPU".to_owned(), gpus)].into(),
+            functions: FUNCTIONS.map(str::to_owned).into(),
+        };
+        self.feed(SchedulerEvent::WorkerJoined(id, Box::new(info)));
+        id
+    }
+
+    /// The workers that have not died, stopped ones too.
+    pub fn alive(&self) -> Vec<WorkerId> {
+        self.workers.iter().filter(|(_, worker)| !worker.dead).map(|(id, _)| *id).collect()
+    }
+
+    /// Kills a worker. What it has sent still arrives, and then its comm ends.
+    pub fn kill(&mut self, id: WorkerId) {
+        self.resume(id);
+        self.worker(id).dead = true;
+        self.send_up(id, None);
+    }
+
+    /// Stops a worker, as SIGSTOP does.
+    pub fn stop(&mut self, id: WorkerId) {
+        self.worker(id).stopped.get_or_insert_default();
+    }
+
+    /// Lets a stopped worker go on, whether or not it has been evicted.
+    pub fn resume(&mut self, id: WorkerId) {
+        let waiting = self.worker(id).stopped.take();
+        self.actions.extend(waiting.into_iter().flatten());
+    }
+
+    /// Cuts the link between two workers for good.
+    pub fn cut(&mut self, a: WorkerId, b: WorkerId) {
+        self.cut.extend([[a, b], [b, a]].into_iter().filter(|_| a != b));
+    }
+
+    /// A result, if a live worker has it.
+    pub fn result(&self, worker: WorkerId, run: RunId) -> Option<u64> {
+        self.workers.get(&worker).filter(|worker| !worker.dead)?.results.get(&run).copied()
+    }
+
+    /// How many runs, results, fetches and inboxes the live workers have.
+    pub fn leftovers(&self) -> usize {
+        let alive = self.workers.values().filter(|worker| !worker.dead);
+        alive.map(|worker| worker.tasks.size() + worker.results.len() + worker.inboxes.len()).sum()
+    }
+
+    fn worker(&mut self, id: WorkerId) -> &mut Worker {
+        self.workers.get_mut(&id).unwrap()
+    }
+
+    pub(super) fn heartbeats(&mut self) {
+        for (id, _) in
+            self.workers.iter().filter(|(_, worker)| !worker.dead && worker.stopped.is_none())
+        {
+            self.core.handle(self.now, SchedulerEvent::Worker(*id, FromWorker::Heartbeat(0)));
+        }
+    }
+
+    fn send_up(&mut self, id: WorkerId, message: Option<FromWorker>) {
+        self.worker(id).up.push_back(message);
+        self.actions.push(Action::Up(id));
+    }
+
+    pub(super) fn send_down(&mut self, id: WorkerId, message: Option<ToWorker>) {
+        self.worker(id).down.push_back(message);
+        self.actions.push(Action::Down(id));
+    }
+
+    pub(super) fn act(&mut self, id: WorkerId, action: Action) {
+        let worker = self.worker(id);
+        match (action, &mut worker.stopped) {
+            (Action::Up(_), _) => match worker.up.pop_front().unwrap() {
+                Some(message) => self.feed(SchedulerEvent::Worker(id, message)),
+                None => self.feed(SchedulerEvent::WorkerLeft(id, "killed".to_owned())),
+            },
+            _ if worker.dead => {}
+            (action, Some(waiting)) => waiting.push(action),
+            (Action::Work(_, Work::Run(run)), _) => self.work(id, run),
+            (Action::Work(_, Work::Fetch(holder, results)), _) => self.fetch(id, holder, results),
+            _ => match worker.down.pop_front().unwrap() {
+                Some(message) => self.obey(id, message),
+                None => worker.dead = true,
+            },
+        }
+    }
+
+    fn obey(&mut self, id: WorkerId, message: ToWorker) {
+        let event = match message {
+            ToWorker::Run(run) => Event::Run(run),
+            ToWorker::Owners(job, exchange, owners) => Event::Owners(job, exchange, owners),
+            ToWorker::Release(run) => Event::Release(run),
+            ToWorker::Revoke(run) => Event::Revoke(run),
+            ToWorker::EndJob { job, .. } => {
+                self.worker(id).inboxes.remove(&job).expect("a job ended that had not begun");
+                Event::EndJob(job)
+            }
+            ToWorker::StartJob(start) => {
+                self.worker(id).inboxes.insert(start.job, Inbox::default());
+                return self.send_up(id, Some(FromWorker::Ready(start.job, Ok(()))));
+            }
+            ToWorker::Ping(number) => return self.send_up(id, Some(FromWorker::Pong(number))),
+            ToWorker::PeerGone(peer) => return self.worker(id).gone.extend([peer.id]),
+            ToWorker::Welcome(..) => return,
+            other @ (ToWorker::Refused(_) | ToWorker::Stop) => panic!("unexpected: {other:?}"),
+        };
+        self.handle(id, event);
+    }
+
+    fn handle(&mut self, id: WorkerId, event: Event) {
+        self.worker(id).tasks.handle(event);
+        for instruction in self.worker(id).tasks.decide() {
+            let worker = self.worker(id);
+            match instruction {
+                Instruction::Start(run, owners) => {
+                    let inputs =
+                        run.inputs.iter().map(|input| worker.results[&input.run]).collect();
+                    let (run_id, start) = (run.id, (id, run.job, run.task));
+                    worker.running.insert(
+                        run_id,
+                        Running {
+                            run,
+                            inputs,
+                            owners,
+                            stage: 0,
+                            unreachable: Vec::new(),
+                            cancelled: false,
+                        },
+                    );
+                    let on_gpus = worker
+                        .running
+                        .values()
+                        .filter(|running| &*running.run.function == "gpu")
+                        .count();
+                    assert!(
+                        worker.running.len() <= worker.threads + 1 && on_gpus as u32 <= worker.gpus
+                    );
+                    self.starts.push(start);
+                    self.actions.push(Action::Work(id, Work::Run(run_id)));
+                }
+                Instruction::Cancel(run) => worker.running.get_mut(&run).unwrap().cancelled = true,
+                Instruction::Fetch(_, holder, results) => {
+                    self.actions.push(Action::Work(id, Work::Fetch(holder.id, results)))
+                }
+                Instruction::Free(result) => {
+                    _ = worker.results.remove(&result).expect("a result was freed twice")
+                }
+                Instruction::Report(message) => self.send_up(id, Some(message)),
+            }
+        }
+        if self.thorough {
+            self.most_held =
+                self.most_held.max(self.workers.values().map(|worker| worker.results.len()).sum());
+        }
+    }
+
+    /// Whether one worker gets through to another. `None` while it waits for a stopped one.
+    fn reaches(&self, from: WorkerId, to: WorkerId) -> Option<bool> {
+        let (own, other) = (&self.workers[&from], &self.workers[&to]);
+        let fails = other.dead || own.gone.contains(&to) || self.cut.contains(&[from, to]);
+        (fails || other.stopped.is_none()).then_some(!fails)
+    }
+
+    fn fetch(&mut self, id: WorkerId, holder: WorkerId, results: Vec<RunId>) {
+        let Some(reached) = self.reaches(id, holder) else {
+            return self.actions.push(Action::Work(id, Work::Fetch(holder, results)));
+        };
+        let values: Option<Vec<u64>> =
+            results.iter().map(|result| self.result(holder, *result).filter(|_| reached)).collect();
+        for (place, result) in results.into_iter().enumerate() {
+            self.worker(id).results.extend(values.as_ref().map(|values| (result, values[place])));
+            self.fetches += 1;
+            self.handle(
+                id,
+                if values.is_some() {
+                    Event::Fetched(result)
+                } else {
+                    Event::FetchFailed(result, holder)
+                },
+            );
+        }
+    }
+
+    fn work(&mut self, id: WorkerId, run: RunId) {
+        let mut running = self.worker(id).running.remove(&run).unwrap();
+        let (job, task) = (running.run.job, running.run.task);
+        let step = running.run.exchange;
+        let value = match step {
+            _ if &*running.run.function == "fail" => {
+                Err(Outcome::Failed(Box::new(Failure::new(code::TASK_FAILED, task))))
+            }
+            None => Ok(graphs::value(task, &running.inputs)),
+            Some(_) if running.cancelled => Err(Outcome::Dropped),
+            Some(ExchangeStep::Split { .. }) if self.thorough && self.push(id, &mut running) => {
+                self.worker(id).running.insert(run, running);
+                return self.actions.push(Action::Work(id, Work::Run(run)));
+            }
+            Some(ExchangeStep::Split { .. }) => {
+                Err(Outcome::Sent(Box::default(), running.unreachable))
+            }
+            Some(ExchangeStep::Assemble { .. }) if !self.thorough => Ok(0),
+            Some(ExchangeStep::Assemble { partition, pieces, epoch, .. }) => {
+                let shards = self
+                    .worker(id)
+                    .inboxes
+                    .get_mut(&job)
+                    .unwrap()
+                    .take(partition, pieces, epoch)
+                    .unwrap();
+                Ok(graphs::value(task, &Vec::from_iter(shards.into_iter().map(|(_, shard)| shard))))
+            }
+        };
+        let outcome = match value {
+            Ok(value) if running.run.receipt => {
+                Outcome::Receipt(value.to_le_bytes().to_vec().into())
+            }
+            Ok(value) => {
+                self.worker(id).results.insert(run, value);
+                Outcome::Stored(if &*running.run.function == "large" { 1 << 40 } else { 100 })
+            }
+            Err(outcome) => outcome,
+        };
+        let seconds = if &*running.run.function == "quick" { 1e-4 } else { 0.1 };
+        self.handle(id, Event::Finished(run, outcome, seconds));
+    }
+
+    /// Sends a split's shards, or its seal, to the next owner. Says whether there was one.
+    fn push(&mut self, id: WorkerId, running: &mut Running) -> bool {
+        let (owners, index) = (running.owners.clone().unwrap(), running.stage / 2);
+        let (Some(ExchangeStep::Split { exchange, piece, delivered, .. }), Some(peer)) =
+            (running.run.exchange, owners.peers.get(index))
+        else {
+            return false;
+        };
+        let origin = Origin { job: running.run.job, exchange, piece, epoch: owners.epoch };
+        let is_due = |partition: &usize| {
+            owners.owner[*partition] as usize == index && owners.since[*partition] > delivered
+        };
+        let due = Vec::from_iter(
+            (0..owners.owner.len()).filter(is_due).map(|partition| partition as u32),
+        );
+        let Some(reached) = self.reaches(id, peer.id).or(due.is_empty().then_some(true)) else {
+            return true;
+        };
+        match self
+            .workers
+            .get_mut(&peer.id)
+            .unwrap()
+            .inboxes
+            .get_mut(&origin.job)
+            .filter(|_| reached)
+        {
+            _ if due.is_empty() => {}
+            None => running.unreachable.push(peer.id),
+            Some(inbox) => {
+                for partition in due {
+                    let shards = graphs::shards(piece, partition, &running.inputs);
+                    if running.stage % 2 == 1 {
+                        inbox.seal(origin, partition, shards.len() as u64);
+                    } else {
+                        self.shards += shards.len() as u64;
+                        (0..).zip(shards).for_each(|(batch, shard)| {
+                            inbox.add(origin, batch, partition, 1, shard)
+                        });
+                    }
+                }
+            }
+        }
+        running.stage += 1;
+        true
+    }
+}

@@ -1,0 +1,156 @@
+//! The scheduler's and the workers' cores, in a seeded simulation.
+
+use std::collections::BTreeSet;
+
+use overhand_protocol::Keep;
+use overhand_tests::scale;
+use overhand_tests::simulation::{Simulation, exchange, large_exchange, random_run, task};
+
+fn run_seeds(faults: bool) {
+    let chosen = std::env::var("OVERHAND_TEST_SEED").ok().map(|seed| seed.parse().unwrap());
+    for seed in chosen.map_or(0..scale(300, 10_000), |seed| seed..seed + 1) {
+        assert!(
+            std::panic::catch_unwind(|| random_run(seed, faults)).is_ok(),
+            "repeat it with OVERHAND_TEST_SEED={seed}"
+        );
+    }
+}
+
+#[test]
+fn random_graphs_give_the_right_results() {
+    run_seeds(false);
+}
+
+#[test]
+fn random_graphs_give_the_right_results_despite_faults() {
+    run_seeds(true);
+}
+
+fn cluster(workers: usize) -> Simulation {
+    let mut simulation = Simulation::new(7);
+    (0..workers).for_each(|_| _ = simulation.join(1, 0));
+    simulation
+}
+
+#[test]
+fn a_reduction_finishes_branches_first_so_that_memory_stays_flat() {
+    const LEAVES: u32 = 256;
+    let mut tasks = Vec::from_iter((0..LEAVES).map(|id| task(id, "slow", &[], Keep::Nothing)));
+    tasks.extend(
+        (0..LEAVES - 1).map(|n| task(LEAVES + n, "slow", &[2 * n, 2 * n + 1], Keep::Nothing)),
+    );
+    tasks.last_mut().unwrap().keep = Keep::Result;
+    let mut simulation = cluster(2);
+    // The order of the list must not matter.
+    simulation.random.shuffle(&mut tasks);
+    simulation.submit(0, tasks);
+    simulation.settle();
+    assert!(
+        simulation.starts.len() == 511 && simulation.most_held < 24,
+        "{} results were held at once",
+        simulation.most_held
+    );
+}
+
+#[test]
+fn tasks_go_to_their_large_inputs_and_leave_their_small_ones() {
+    let chains =
+        (0..40).map(|id| task(id, "large", &Vec::from_iter(id.checked_sub(4)), Keep::Result));
+    let mut simulation = cluster(4);
+    simulation.submit(0, chains.collect());
+    simulation.settle();
+    assert_eq!((simulation.starts.len(), simulation.fetches), (40, 0));
+
+    let fan =
+        (0..100).map(|id| task(id, "slow", &Vec::from_iter((id > 0).then_some(0)), Keep::Result));
+    let mut simulation = cluster(4);
+    simulation.submit(0, fan.collect());
+    simulation.settle();
+    for worker in simulation.alive() {
+        assert!(simulation.starts.iter().filter(|start| start.0 == worker).count() > 10);
+    }
+    assert_eq!(simulation.fetches, 3);
+}
+
+#[test]
+fn a_newcomer_steals_what_another_worker_has_not_started() {
+    let mut simulation = cluster(1);
+    let stuck = simulation.alive()[0];
+    simulation.submit(0, (0..30).map(|id| task(id, "quick", &[], Keep::Result)).collect());
+    // Once they are known to be quick, all the rest are sent ahead.
+    simulation.run_until(|simulation| simulation.core.status().workers[0].tasks > 20);
+    simulation.hold_work_of = Some(stuck);
+    let newcomer = simulation.join(1, 0);
+    simulation.run_until(|simulation| {
+        simulation.starts.iter().filter(|start| start.0 == newcomer).count() > 15
+    });
+    simulation.hold_work_of = None;
+    simulation.settle();
+    assert_eq!(
+        (
+            simulation.starts.len(),
+            BTreeSet::from_iter(simulation.starts.iter().map(|start| start.2)).len()
+        ),
+        (30, 30)
+    );
+}
+
+#[test]
+fn clients_share_equally_however_many_jobs_they_have_and_whoever_came_first() {
+    let many = || (0..300).map(|id| task(id, "slow", &[], Keep::Result)).collect();
+    let mut simulation = cluster(3);
+    let early = [simulation.submit(0, many()), simulation.submit(0, many())];
+    simulation.run_until(|simulation| simulation.starts.len() >= 100);
+    let late = simulation.submit(1, many());
+    simulation.run_until(|simulation| simulation.starts.len() >= 320);
+    let share = |job| simulation.starts[120..320].iter().filter(|start| start.1 == job).count();
+    let shares = [share(early[0]), share(early[1]), share(late)];
+    assert!(
+        shares.iter().zip([50, 50, 100]).all(|(share, due)| share.abs_diff(due) <= 12),
+        "{shares:?}"
+    );
+}
+
+#[test]
+fn cycles_and_missing_inputs_are_refused() {
+    let mut simulation = cluster(1);
+    let ring = (0..3).map(|id| task(id, "slow", &[(id + 1) % 3], Keep::Result));
+    let through_exchange =
+        [exchange(0, 1, 1, &[2], Keep::Nothing), vec![task(2, "slow", &[1], Keep::Result)]]
+            .concat();
+    for (tasks, cause) in [
+        (ring.collect(), "cycle"),
+        (vec![task(0, "slow", &[0], Keep::Result)], "cycle through task 0"),
+        (through_exchange, "cycle"),
+        (vec![task(0, "slow", &[9], Keep::Result)], "task 9, which does not exist"),
+        (vec![task(0, "slow", &[], Keep::Result); 2], "repeated"),
+    ] {
+        let refusal = simulation.refusal(tasks);
+        assert!(refusal.contains(cause), "{refusal}");
+    }
+    assert_eq!((simulation.core.tasks(), simulation.core.status().jobs.len()), (0, 0));
+}
+
+#[test]
+fn after_a_loss_only_the_lost_partitions_are_sent_again() {
+    let mut simulation = cluster(4);
+    simulation.submit(0, exchange(0, 30, 40, &[], Keep::Receipt));
+    simulation.run_until(|simulation| simulation.starts.len() > 30);
+    let (sent, victim) = (simulation.shards, simulation.alive()[3]);
+    simulation.kill(victim);
+    simulation.settle();
+    let again = simulation.shards - sent;
+    assert!(
+        simulation.clients[0].news.len() == 40 && again > sent / 6 && again < sent / 3,
+        "{again} of {sent}"
+    );
+}
+
+#[test]
+fn the_schedulers_work_on_an_exchange_grows_with_inputs_plus_outputs() {
+    for (size, workers) in [(1000, 1000), (10_000, 1000)] {
+        let (cost, nodes) =
+            (large_exchange(size, size, workers), 2 * u64::from(size) + workers as u64);
+        assert!(cost.events <= nodes + 2 && cost.instructions <= 3 * nodes, "{cost:?}");
+    }
+}
