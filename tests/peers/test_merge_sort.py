@@ -4,6 +4,7 @@ import random
 
 import duckdb
 import mmh3
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -182,3 +183,12 @@ def test_a_sorts_parts_are_balanced_when_nearly_all_keys_are_equal(tmp_path):
     assert summary["largest_partition_rows"] < 1.1 * len(keys) / 8
     found = pa.concat_tables(map(pq.read_table, parts(tmp_path / "out")))["at"].to_pylist()
     assert found == sorted(range(len(keys)), key=keys.__getitem__)
+
+
+def test_a_merged_key_does_not_claim_one_sides_categories(tmp_path):
+    for name, values in [("l", ["a", "b"]), ("r", ["b", "c"])]:
+        frame = pl.DataFrame({"k": values}, schema={"k": pl.Enum(values)})
+        frame.write_parquet(tmp_path / f"{name}.parquet")
+    sides = [tmp_path / "l.parquet", tmp_path / "r.parquet"]
+    overhand("merge", *sides, "--on", "k", "--how", "outer", "--output", tmp_path / "out")
+    assert pl.read_parquet(tmp_path / "out")["k"].to_list() == ["a", "b", "c"]

@@ -99,12 +99,12 @@ fn a_newcomer_steals_what_another_worker_has_not_started() {
 fn clients_share_equally_however_many_jobs_they_have_and_whoever_came_first() {
     let many = || (0..300).map(|id| task(id, "slow", &[], Keep::Result)).collect();
     let mut simulation = cluster(3);
-    let early = [simulation.submit(0, many()), simulation.submit(0, many())];
+    let early = simulation.submit(0, many());
     simulation.run_until(|simulation| simulation.starts.len() >= 100);
-    let late = simulation.submit(1, many());
+    let late = [simulation.submit(0, many()), simulation.submit(1, many())];
     simulation.run_until(|simulation| simulation.starts.len() >= 320);
     let share = |job| simulation.starts[120..320].iter().filter(|start| start.1 == job).count();
-    let shares = [share(early[0]), share(early[1]), share(late)];
+    let shares = [share(early), share(late[0]), share(late[1])];
     assert!(
         shares.iter().zip([50, 50, 100]).all(|(share, due)| share.abs_diff(due) <= 12),
         "{shares:?}"

@@ -27,7 +27,8 @@ pub struct Job {
     pub inboxes: Mutex<HashMap<u32, Inbox<Stored>>>,
     /// A merge's broadcast side, once a task has indexed it.
     pub broadcast: Mutex<Option<Arc<Broadcast>>>,
-    pub incoming: DashMap<TaskId, Incoming>,
+    /// `None` for a buffer that was released before it was whole.
+    pub incoming: DashMap<TaskId, Option<Incoming>>,
     pub spiller: Spiller,
     /// It had no room for some of its shards, so it must not acknowledge any more.
     unfit: AtomicBool,

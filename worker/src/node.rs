@@ -26,7 +26,7 @@ use crate::limits::DIAL_PATIENCE;
 use crate::spill::{SpillFolder, Spiller};
 use crate::store::{Memory, Stored};
 use crate::transfers::Transfers;
-use crate::{Functions, assemble, split, steps};
+use crate::{Functions, assemble, split, spread, steps};
 
 pub type PeerLink = Link<Request, Reply>;
 
@@ -159,7 +159,10 @@ impl Node {
                 ToWorker::Owners(job, exchange, owners) => {
                     return Some(Event::Owners(job, exchange, owners));
                 }
-                ToWorker::Release(run) => return Some(Event::Release(run)),
+                ToWorker::Release(run) => {
+                    spread::abandon(self, run);
+                    return Some(Event::Release(run));
+                }
                 ToWorker::Revoke(run) => return Some(Event::Revoke(run)),
                 ToWorker::EndJob { job, abandoned } => {
                     if let Some((_, job)) = self.jobs.remove(&job) {
@@ -341,11 +344,14 @@ impl Node {
     }
 
     async fn fetch(self: Arc<Self>, job: JobId, holder: Arc<Peer>, results: Vec<RunId>) {
+        let mut at_fault = Some(holder.id);
         let fetched = async {
             let (job, link) = (self.job(job)?, self.link(&holder).await.ok()?);
             let asked = Instant::now();
-            let (_, frames) =
+            let (reply, frames) =
                 link.ask(Request::Fetch(Some(self.id), results.clone()), Vec::new()).await.ok()?;
+            // One result may have been released with a cancelled task, while others still wait for the rest.
+            at_fault.take_if(|_| matches!(reply, Reply::Gone) && results.len() > 1);
             self.transfers.received(
                 holder.id,
                 frames.iter().map(|frame| frame.len() as u64).sum(),
@@ -370,7 +376,7 @@ impl Node {
                 Event::Fetched(result)
             })),
             None => {
-                self.handle(results.into_iter().map(|result| Event::FetchFailed(result, holder.id)))
+                self.handle(results.into_iter().map(|result| Event::FetchFailed(result, at_fault)))
             }
         }
     }

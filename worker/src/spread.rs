@@ -9,8 +9,8 @@ use std::time::Instant;
 use bytes::Bytes;
 use futures_util::future::{try_join, try_join_all};
 use overhand_buffer::BufferMut;
-use overhand_protocol::peer::{Chunk, Reply, Request, scattered_run};
-use overhand_protocol::{Failure, Peer, code};
+use overhand_protocol::peer::{Chunk, Reply, Request, scattered_run, scattered_task};
+use overhand_protocol::{Failure, Peer, RunId, code};
 
 use crate::core::Event;
 use crate::job::Job;
@@ -65,11 +65,18 @@ async fn keep(node: &Arc<Node>, chunk: &Chunk, bytes: &Bytes) -> Result<(), Fail
     if let Some(whole) = whole {
         let (result, len) = (scattered_run(chunk.job, chunk.task), whole.len());
         node.results.insert(result, job.keep(node, whole, vec![len]).await?.remove(0));
-        node.handle([Event::Received(job.id, result)]);
-        // The job may have ended meanwhile, and then nothing else would free the result.
-        node.handle(node.job(job.id).is_none().then_some(Event::Release(result)));
+        node.handle([Event::Received(job.id, chunk.task, result)]);
     }
     Ok(())
+}
+
+/// Frees what has arrived of a released buffer that is not whole, and refuses the rest.
+pub fn abandon(node: &Node, released: RunId) {
+    if let Some((job, task)) =
+        scattered_task(released).filter(|_| !node.results.contains_key(&released))
+    {
+        node.job(job).inspect(|job| drop(job.incoming.insert(task, None)));
+    }
 }
 
 /// The client's word of a new job can overtake the scheduler's.
@@ -97,9 +104,11 @@ fn add(node: &Node, job: &Job, chunk: &Chunk, bytes: &[u8]) -> Result<Option<Byt
             .ok()
             .filter(|_| chunk.total <= node.site.memory_limit)
             .ok_or_else(no_room)?;
-        BufferMut::new(len).map(|buffer| Incoming { buffer, missing: len }).map_err(|_| no_room())
+        BufferMut::new(len)
+            .map(|buffer| Some(Incoming { buffer, missing: len }))
+            .map_err(|_| no_room())
     })?;
-    let Incoming { buffer, missing } = &mut *incoming;
+    let Some(Incoming { buffer, missing }) = &mut *incoming else { return Ok(None) };
     let place =
         buffer.get_mut(chunk.offset as usize..).and_then(|rest| rest.get_mut(..bytes.len()));
     place
@@ -107,8 +116,8 @@ fn add(node: &Node, job: &Job, chunk: &Chunk, bytes: &[u8]) -> Result<Option<Byt
         .copy_from_slice(bytes);
     *missing = missing.saturating_sub(bytes.len());
     drop(incoming);
-    Ok(job
-        .incoming
-        .remove_if(&chunk.task, |_, incoming| incoming.missing == 0)
-        .map(|(_, whole)| whole.buffer.freeze()))
+    let whole = job.incoming.remove_if(&chunk.task, |_, incoming| {
+        incoming.as_ref().is_some_and(|incoming| incoming.missing == 0)
+    });
+    Ok(whole.and_then(|(_, whole)| whole).map(|whole| whole.buffer.freeze()))
 }

@@ -42,6 +42,15 @@ pub(crate) struct Inner {
     pub local: Option<Processes>,
 }
 
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.state.lose(Error::new(
+            crate::code::CANCELLED,
+            "the client that made this result has been dropped",
+        ));
+    }
+}
+
 impl Client {
     /// Connects to a scheduler, trying for `patience`. Dropping the future abandons the attempt.
     pub async fn connect(
@@ -139,6 +148,19 @@ impl Client {
                 format!("{count} workers did not join in {WORKER_PATIENCE:?}"),
             ))
         })
+    }
+
+    /// The workers that take part in a job, of which there is at least one.
+    pub(crate) async fn workers_of(&self, job: JobId) -> Result<Vec<WorkerStatus>> {
+        let mut workers = self.wait_for_workers(1).await?;
+        workers.retain(|worker| !worker.dropped_from.contains(&job));
+        if workers.is_empty() {
+            return Err(Error::new(
+                crate::code::NO_WORKERS,
+                format!("every worker has been dropped from job {job}; see the scheduler's log"),
+            ));
+        }
+        Ok(workers)
     }
 
     /// Fails once a local cluster's workers have stopped for good, and is never ready otherwise.

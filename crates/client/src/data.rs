@@ -102,7 +102,8 @@ impl Client {
     }
 
     async fn spread(&self, data: Bytes, copies: usize) -> Result<Remote> {
-        let (job, workers) = (self.own_job().await?, self.wait_for_workers(1).await?);
+        let job = self.own_job().await?;
+        let workers = self.workers_of(job.id).await?;
         let turn = self.0.scatters.fetch_add(1, Ordering::Relaxed) % workers.len();
         let chosen = workers.iter().cycle().skip(turn).take(copies.min(workers.len()));
         let peers = Vec::from_iter(

@@ -10,6 +10,9 @@ use serde::Serialize;
 use crate::remote::JobHandle;
 use crate::{Error, Remote, Result, code};
 
+/// A graph is one message, and must fit a comm's header.
+const MAX_GRAPH_BYTES: usize = 240 << 20;
+
 /// A task's place in its [`Graph`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Node(u32);
@@ -55,6 +58,11 @@ impl Task {
             inputs: Vec::new(),
             role: Role::Anywhere,
         }
+    }
+
+    /// At least what it takes in a message.
+    pub(crate) fn wire_bytes(&self) -> usize {
+        64 + 5 * self.inputs.len() + self.args.as_ref().map_or(0, Bytes::len)
     }
 
     pub(crate) fn with_role(self, role: Role) -> Self {
@@ -146,6 +154,11 @@ impl Graph {
 
     /// The graph for the scheduler, with ids from `first`.
     pub(crate) fn to_wire(&self, first: u32) -> Result<overhand_protocol::Graph> {
+        if self.tasks.iter().map(|(task, _)| task.wire_bytes()).sum::<usize>() > MAX_GRAPH_BYTES {
+            let what =
+                "a graph is at most 240 MiB; submit it in parts, and scatter large arguments";
+            return Err(Error::new(code::BAD_GRAPH, what));
+        }
         let (mut kinds, mut places) = (Vec::new(), HashMap::new());
         let tasks = (first..).zip(&self.tasks).map(|(id, (task, keep))| {
             let kind = *places.entry(&task.kind).or_insert_with(|| {

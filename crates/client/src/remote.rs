@@ -66,7 +66,8 @@ impl JobHandle {
         mut look: impl FnMut(&mut JobNews) -> Option<Result<T>>,
     ) -> Result<T> {
         let look = |news: &mut crate::state::News| {
-            let job = news.jobs.get_mut(&self.id)?;
+            // What a lost scheduler said no longer holds: its workers have started afresh.
+            let job = news.jobs.get_mut(&self.id).filter(|_| news.lost.is_none())?;
             job.ended.clone().map(Err).or_else(|| look(job))
         };
         self.state.until(look).await

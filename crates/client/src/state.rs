@@ -6,7 +6,7 @@ use event_listener::Event;
 use overhand_comm::Reader;
 use overhand_net::Outbox;
 use overhand_protocol::client::{Answer, FromClient, Question, TaskNews, ToClient};
-use overhand_protocol::{JobId, JobStatus, TaskId, code};
+use overhand_protocol::{JobId, JobStatus, TaskMap, code};
 use parking_lot::Mutex;
 
 use crate::{Error, Result};
@@ -19,7 +19,7 @@ pub struct JobNews {
     /// How many tasks the job began with.
     first_tasks: u32,
     /// The last word on each task that is wanted.
-    pub tasks: HashMap<TaskId, TaskNews>,
+    pub tasks: TaskMap<TaskNews>,
     pub had_results: bool,
     pub first_failure: Option<Error>,
     pub status: Option<JobStatus>,
@@ -32,7 +32,7 @@ pub struct News {
     /// An entry for each question that somebody waits on.
     answers: HashMap<u64, Option<Result<Answer>>>,
     pub jobs: HashMap<JobId, JobNews>,
-    lost: Option<Error>,
+    pub lost: Option<Error>,
 }
 
 pub struct State {
@@ -104,8 +104,15 @@ impl State {
             }
             self.changed.notify(usize::MAX);
         };
-        let what = format!("the scheduler at {} is gone: {error}", reader.info().peer);
-        self.news.lock().lost = Some(Error::new(code::CLUSTER_LOST, what));
+        self.lose(Error::new(
+            code::CLUSTER_LOST,
+            format!("the scheduler at {} is gone: {error}", reader.info().peer),
+        ));
+    }
+
+    /// Fails all that waits, now and later.
+    pub fn lose(&self, error: Error) {
+        self.news.lock().lost.get_or_insert(error);
         self.changed.notify(usize::MAX);
     }
 

@@ -11,8 +11,8 @@ use serde::de::DeserializeOwned;
 use crate::remote::JobHandle;
 use crate::{Client, Graph, Remote, Result, Task};
 
-/// `map` sends this many tasks at a time, so that the first run while the rest are described.
-const MAP_TASKS: usize = 8192;
+/// `map` sends this much at a time, so that the first tasks run while the rest are described.
+const MAP_BYTES: usize = 1 << 19;
 
 impl Client {
     /// Submits a task. It is refused if no worker has its function. Dropping the future drops the
@@ -29,9 +29,15 @@ impl Client {
     ) -> Result<Vec<Remote>> {
         let (mut args, mut remotes) = (args.into_iter().peekable(), Vec::new());
         while args.peek().is_some() {
-            let graph = Graph::of_kept(
-                args.by_ref().take(MAP_TASKS).map(|args| Task::new(function, &args)),
-            );
+            let (mut graph, mut bytes) = (Graph::new(), 0);
+            while bytes < MAP_BYTES
+                && let Some(args) = args.next()
+            {
+                let task = Task::new(function, &args);
+                bytes += task.wire_bytes();
+                let node = graph.add(task);
+                graph.keep(node);
+            }
             remotes.append(&mut self.submit_graph(graph).await?);
         }
         Ok(remotes)
@@ -47,7 +53,7 @@ impl Client {
         job.extend(graph.len(), |first| graph.to_wire(first)).await
     }
 
-    /// Fails the tasks, and all that depend on them, and frees their results. A function that has
+    /// Fails the tasks, and their unfinished dependants, and frees their results. A function that has
     /// begun runs on until it looks at `Call::is_cancelled`.
     pub fn cancel(&self, remotes: &[Remote]) {
         for Remote(held) in remotes {
@@ -62,7 +68,7 @@ impl Client {
         function: &str,
         args: &impl Serialize,
     ) -> Result<BTreeMap<String, T>> {
-        let workers = self.status().await?.workers;
+        let workers = self.workers_of(self.own_job().await?.id).await?;
         let tasks =
             workers.iter().map(|worker| Task::new(function, args).with_role(Role::On(worker.id)));
         let results = self.gather(&self.submit_graph(Graph::of_kept(tasks)).await?).await?;

@@ -70,7 +70,14 @@ async fn deliver<T: Serialize + Sync>(
     while rung.recv().await.is_ok() {
         let messages = std::mem::take(&mut *queue.lock());
         for batch in messages.chunks(MAX_BATCH) {
-            writer.write(Message::new(&batch, Vec::new())?).await?;
+            match writer.write(Message::new(&batch, Vec::new())?).await {
+                Err(Error::TooLarge(_)) => {
+                    for one in batch.chunks(1) {
+                        writer.write(Message::new(&one, Vec::new())?).await?;
+                    }
+                }
+                outcome => outcome?,
+            }
         }
     }
     writer.close().await

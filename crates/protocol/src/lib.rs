@@ -9,6 +9,7 @@ mod graph;
 pub mod peer;
 mod status;
 pub mod table;
+mod task_map;
 pub mod worker;
 
 use std::fmt;
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 pub use failure::{Failure, code};
 pub use graph::{Graph, JobSpec, Keep, Kind, Resources, Role, TaskSpec};
 pub use status::{ClusterStatus, JobState, JobStatus, Phase, Traffic, WorkerStatus};
+pub use task_map::TaskMap;
 
 macro_rules! id {
     ($(#[$doc:meta] $name:ident($inner:ty);)*) => {$(

@@ -9,6 +9,11 @@ pub fn scattered_run(job: JobId, task: TaskId) -> RunId {
     RunId(1 << 63 | job.0 << 32 | u64::from(task.0))
 }
 
+/// The job and task that a run is the scattered data of, if it is.
+pub fn scattered_task(run: RunId) -> Option<(JobId, TaskId)> {
+    (run.0 >> 63 == 1).then_some((JobId(run.0 << 1 >> 33), TaskId(run.0 as u32)))
+}
+
 /// A request to a worker.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Request {

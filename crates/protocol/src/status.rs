@@ -42,6 +42,8 @@ pub struct WorkerStatus {
     pub tasks: usize,
     /// The bytes of results and shards that it holds in memory.
     pub bytes_held: u64,
+    /// The running jobs that go on without it.
+    pub dropped_from: Vec<JobId>,
 }
 
 /// How far a job is.

@@ -1,10 +1,9 @@
 //! Checks a graph, orders it, and adds it to a job: all of it or none.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use overhand_protocol::peer::scattered_run;
-use overhand_protocol::{Failure, Graph, Keep, Kind, Role, TaskId, TaskSpec, code};
+use overhand_protocol::{Failure, Graph, Keep, Kind, Role, TaskMap, TaskSpec, code};
 
 use super::exchange::Exchange;
 use super::job::{Group, Job};
@@ -64,7 +63,7 @@ impl Job {
         {
             return Err(bad(format!("a job has at most {MAX_KINDS} kinds of task")));
         }
-        let mut places = HashMap::with_capacity(graph.tasks.len());
+        let mut places = TaskMap::with_capacity_and_hasher(graph.tasks.len(), Default::default());
         for (place, task) in graph.tasks.iter().enumerate() {
             if places.insert(task.id, place).is_some() || Some(task.id) <= self.last_task {
                 return Err(bad(format!(
@@ -163,7 +162,7 @@ impl Job {
 /// An exchange counts as one more node, between its splits and its assembles.
 fn depth_first(
     tasks: &[TaskSpec],
-    places: &HashMap<TaskId, usize>,
+    places: &TaskMap<usize>,
     exchanges: usize,
 ) -> Result<Vec<usize>, Failure> {
     #[derive(Clone, Copy, PartialEq)]

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use overhand_protocol::{Role, TaskId};
+use overhand_protocol::TaskId;
 
 use super::Core;
 use super::job::Job;
@@ -74,10 +74,7 @@ impl Job {
                     assert_eq!(cluster.workers[worker].runs[run].task, *id);
                 }
                 State::Held { holders, .. } => {
-                    assert!(
-                        needed || matches!(task.role, Role::Data { .. }),
-                        "task {id} is held for nobody"
-                    );
+                    assert!(needed, "task {id} is held for nobody");
                     assert!(
                         !holders.is_empty()
                             && holders.iter().all(|holder| self.members.includes(*holder))

@@ -7,7 +7,8 @@ use std::time::Duration;
 use overhand_protocol::client::ToClient;
 use overhand_protocol::worker::JobStart;
 use overhand_protocol::{
-    Failure, JobId, JobSpec, JobState, JobStatus, Kind, Phase, TaskId, Traffic, WorkerId, code,
+    Failure, JobId, JobSpec, JobState, JobStatus, Kind, Phase, TaskId, TaskMap, Traffic, WorkerId,
+    code,
 };
 
 use super::exchange::Exchange;
@@ -64,7 +65,7 @@ pub struct Job {
     name: String,
     pub start: JobStart,
     pub members: Members,
-    pub tasks: HashMap<TaskId, Task>,
+    pub tasks: TaskMap<Task>,
     /// An id is never used again, since other tasks may still list a forgotten one.
     pub last_task: Option<TaskId>,
     pub active_tasks: u32,
@@ -106,7 +107,7 @@ impl Job {
             name,
             start: JobStart { job: id, plan, required_lanes, peers: Vec::new() },
             members: Members::new(min_workers, patience, cluster.now),
-            tasks: HashMap::new(),
+            tasks: TaskMap::default(),
             last_task: None,
             active_tasks: 0,
             groups: Vec::new(),

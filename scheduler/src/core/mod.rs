@@ -119,7 +119,18 @@ impl Core {
         let jobs =
             self.history.iter().cloned().chain(self.jobs.values().map(Job::status)).collect();
         ClusterStatus {
-            workers: self.cluster.workers.values().map(|worker| worker.status()).collect(),
+            workers: self
+                .cluster
+                .workers
+                .iter()
+                .map(|(id, worker)| {
+                    let without = self
+                        .jobs
+                        .values()
+                        .filter(|job| job.members.started() && !job.members.includes(*id));
+                    worker.status(without.map(|job| job.id).collect())
+                })
+                .collect(),
             jobs,
         }
     }

@@ -21,11 +21,28 @@ pub struct Shares {
     served: BTreeMap<ClientId, f64>,
     /// What the client that was served last had. Nobody saves up credit by being idle.
     floor: f64,
+    /// The same, among each client's jobs.
+    job_floors: BTreeMap<ClientId, f64>,
 }
 
 impl Shares {
     fn of(&self, client: ClientId) -> f64 {
         self.served.get(&client).map_or(self.floor, |served| served.max(self.floor))
+    }
+
+    /// Orders jobs from the one that is owed most.
+    fn rank(&self, job: &Job) -> [f64; 2] {
+        [
+            self.of(job.client),
+            self.job_floors.get(&job.client).map_or(job.served, |floor| floor.max(job.served)),
+        ]
+    }
+
+    /// Notes that it is this job's turn.
+    fn serve(&mut self, job: &mut Job) {
+        [self.floor, job.served] = self.rank(job);
+        self.served.insert(job.client, self.floor);
+        self.job_floors.insert(job.client, job.served);
     }
 
     pub fn charge(&mut self, job: &mut Job, seconds: f64) {
@@ -35,6 +52,7 @@ impl Shares {
 
     pub fn forget(&mut self, client: ClientId) {
         self.served.remove(&client);
+        self.job_floors.remove(&client);
     }
 }
 
@@ -43,7 +61,7 @@ pub fn place(jobs: &mut BTreeMap<JobId, Job>, cluster: &mut Cluster, shares: &mu
     let mut jobs = Vec::from_iter(jobs.values_mut().filter(|job| job.members.started()));
     while let Some(id) = cluster.next_hungry() {
         jobs.sort_by(|a, b| {
-            shares.of(a.client).total_cmp(&shares.of(b.client)).then(a.served.total_cmp(&b.served))
+            shares.rank(a).partial_cmp(&shares.rank(b)).unwrap_or(std::cmp::Ordering::Equal)
         });
         let worker = &cluster.workers[&id];
         let mut members = jobs.iter_mut().enumerate().filter(|(_, job)| job.has_member(id));
@@ -51,14 +69,13 @@ pub fn place(jobs: &mut BTreeMap<JobId, Job>, cluster: &mut Cluster, shares: &mu
             Some((index, job.pick(worker).or_else(|| job.steal(worker, cluster))?))
         });
         let Some((index, task)) = found else { continue };
-        let (served, job) = (shares.of(jobs[index].client), &mut *jobs[index]);
+        let job = &mut *jobs[index];
         // The worker finishes what it has first, so that no other task shares the blame.
         let alone = job.tasks[&task].deaths >= MAX_DEATHS - 1;
         if alone && !worker.runs.is_empty() {
             continue;
         }
-        shares.floor = served;
-        shares.served.insert(job.client, served);
+        shares.serve(job);
         let seconds = job.start_run(task, id, alone, cluster);
         shares.charge(job, seconds);
     }

@@ -170,8 +170,6 @@ impl Job {
     fn let_go(&mut self, id: TaskId, cluster: &mut Cluster) {
         let Some(task) = self.tasks.get(&id).filter(|task| !self.is_needed(task)) else { return };
         match (&task.state, task.role) {
-            // Nothing could make it again, and a dependant may have to be.
-            (State::Held { .. }, Role::Data { .. }) if task.children > 0 => return,
             (state, _) if state.is_active() || state.is_held() => {
                 return self.set_state(id, State::Idle, cluster);
             }

@@ -70,7 +70,7 @@ impl Worker {
         (self.runs.len() * 1024 / self.threads(), self.peer.id)
     }
 
-    pub fn status(&self) -> WorkerStatus {
+    pub fn status(&self, dropped_from: Vec<JobId>) -> WorkerStatus {
         let WorkerInfo { name, address, pid, device, nthreads, memory_limit, resources, .. } =
             self.info.clone();
         let (id, tasks, bytes_held) = (self.peer.id, self.runs.len(), self.bytes_held);
@@ -85,6 +85,7 @@ impl Worker {
             resources,
             tasks,
             bytes_held,
+            dropped_from,
         }
     }
 }

@@ -252,7 +252,7 @@ impl Simulation {
                 if values.is_some() {
                     Event::Fetched(result)
                 } else {
-                    Event::FetchFailed(result, holder)
+                    Event::FetchFailed(result, (!reached).then_some(holder))
                 },
             );
         }

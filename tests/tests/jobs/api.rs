@@ -274,6 +274,21 @@ fn lost_results_are_computed_again_and_a_task_that_kills_workers_is_named() {
 }
 
 #[test]
+fn a_result_fails_once_its_client_or_its_scheduler_has_gone() {
+    let rig = Rig::new(Carrier::Tcp);
+    let (cluster, client) = start(&rig, 1);
+    let orphan = submit(&cluster.client(), Gate::new(&rig, "never").task());
+    assert!(one::<u32>(&client, &orphan).unwrap_err().message.contains("has been dropped"));
+    let done = submit(&client, Task::new("add", &1));
+    assert_eq!(one(&client, &done), Ok(1));
+    cluster.scheduler.signal(overhand_tests::process::Signal::KILL);
+    assert_eq!(
+        [block_on(client.status()).unwrap_err().code, one::<u64>(&client, &done).unwrap_err().code],
+        ["cluster_lost"; 2]
+    );
+}
+
+#[test]
 fn the_examples_run() {
     let sandbox = Rig::new(Carrier::Tcp).sandbox;
     sample::write(&sandbox.path("in"), 2, 1000);

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
 use overhand_protocol::worker::{FromWorker, Input, Outcome, Owners, Run};
-use overhand_protocol::{JobId, Peer, RunId, WorkerId};
+use overhand_protocol::{JobId, Peer, RunId, TaskId, WorkerId};
 
 use crate::limits::{FETCH_BYTES, FETCH_RESULTS};
 
@@ -28,10 +28,10 @@ pub enum Event {
     Finished(RunId, Outcome, f32),
     /// A fetched result is in the store.
     Fetched(RunId),
-    /// A result could not be fetched from a worker.
-    FetchFailed(RunId, WorkerId),
+    /// A result could not be fetched, and the worker whose link is at fault, if any.
+    FetchFailed(RunId, Option<WorkerId>),
     /// A result that a client or a broadcast brought is in the store.
-    Received(JobId, RunId),
+    Received(JobId, TaskId, RunId),
 }
 
 /// Something to do.
@@ -97,10 +97,14 @@ impl Tasks {
             Event::FetchFailed(result, holder) => {
                 for run in self.fetches.remove(&result).into_iter().flat_map(|fetch| fetch.waiting)
                 {
-                    self.drop_pending(run, Outcome::Blocked(holder));
+                    self.drop_pending(run, holder.map_or(Outcome::Dropped, Outcome::Blocked));
                 }
             }
-            Event::Received(job, result) => drop(self.results.insert(result, job)),
+            Event::Received(job, task, result) => {
+                self.results.insert(result, job);
+                // If it came too late, the scheduler answers with a release.
+                self.out.push(Instruction::Report(FromWorker::Holding(job, task, result)));
+            }
         }
     }
 

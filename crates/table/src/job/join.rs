@@ -1,12 +1,15 @@
 //! A hash index over one side's rows, and the pairing of the other side's with them.
 
+use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch};
-use arrow_buffer::NullBuffer;
+use arrow_buffer::{NullBuffer, OffsetBuffer};
 use arrow_row::Rows;
 
 use super::keys::Keys;
 use crate::Result;
-use crate::hash::hash_rows;
+use crate::hash::murmur3;
+
+const LONG_BYTES: usize = 1024;
 
 /// In place of a row, where there is none.
 pub const NO_ROW: u32 = u32::MAX;
@@ -19,6 +22,8 @@ pub struct Keyed {
     hashes: Vec<u32>,
     /// Which rows have no null in any key. The others match nothing.
     whole: Option<NullBuffer>,
+    /// The offsets of those string and binary columns that have a long value.
+    long: Vec<OffsetBuffer<i64>>,
 }
 
 impl Keyed {
@@ -27,13 +32,28 @@ impl Keyed {
         let whole = keys.iter().fold(None, |whole, key| {
             NullBuffer::union(whole.as_ref(), key.logical_nulls().as_ref())
         });
-        Ok(Self {
-            encoded: types.encode(&keys)?,
-            hashes: hash_rows(&keys, batch.num_rows())?,
-            whole,
-            keys,
-            batch,
-        })
+        let varying = batch.columns().iter().filter_map(|column| {
+            column
+                .as_string_opt()
+                .map(|column| column.offsets())
+                .or_else(|| Some(column.as_binary_opt()?.offsets()))
+        });
+        let long = varying
+            .filter(|offsets| offsets.lengths().any(|len| len > LONG_BYTES))
+            .cloned()
+            .collect();
+        // Not the partition hash, which is the same for all nanoseconds of a microsecond.
+        let encoded = types.encode(&keys)?;
+        let hashes = encoded.iter().map(|row| murmur3(row.data())).collect();
+        Ok(Self { encoded, hashes, whole, long, keys, batch })
+    }
+
+    /// A row's bytes in the columns that have long values. It is 0 for [`NO_ROW`].
+    pub fn long_bytes(&self, row: usize) -> usize {
+        self.long
+            .iter()
+            .filter_map(|offsets| Some((offsets.get(row + 1)? - offsets[row]) as usize))
+            .sum()
     }
 
     pub fn null_keys(&self) -> u64 {
@@ -82,8 +102,7 @@ impl Index {
 /// The slot that has the row's key, or the free one where it would go.
 fn find(slots: &[u32], indexed: &Keyed, rows: &Keyed, row: usize) -> usize {
     let hash = rows.hashes[row];
-    // A partition's hashes share their low bits, so the slot comes from a mix of all.
-    let mut slot = (u64::from(hash).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 30) as usize;
+    let mut slot = hash as usize;
     loop {
         slot &= slots.len() - 1;
         let other = slots[slot] as usize;

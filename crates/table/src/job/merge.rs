@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::join::{Index, Keyed, NO_ROW};
 use super::keys::Keys;
 use super::{Counts, Shards, Sink, TablePlan, malformed};
-use crate::limits::{MAX_BROADCAST_BYTES, output_rows};
-use crate::schema::{common_type, with_type};
+use crate::limits::{GATHER_BYTES, MAX_BROADCAST_BYTES, output_rows};
+use crate::schema::common_field;
 use crate::{Error, ErrorKind, Piece, Result, TableSchema, scatter};
 
 const SIDES: [&str; 2] = ["left", "right"];
@@ -207,13 +207,13 @@ impl MergePlan {
 }
 
 fn common_key(left: &Field, right: &Field) -> Result<Field> {
-    let common = common_type(left.data_type(), right.data_type()).ok_or_else(|| {
+    let common = common_field(left, right).ok_or_else(|| {
         let [left, right] =
             [left, right].map(|key| format!("{:?} is {}", key.name(), key.data_type()));
         ErrorKind::Key
             .says(format!("the left key {left} and the right key {right}, and no type holds both"))
     })?;
-    Ok(with_type(left, common).with_nullable(left.is_nullable() || right.is_nullable()))
+    Ok(common.with_name(left.name()))
 }
 
 /// One side of a merge, indexed, for the other to be streamed against.
@@ -248,6 +248,7 @@ impl<'a> Probe<'a> {
         let sides = if side == 0 { [&rows, &index.rows] } else { [&index.rows, &rows] };
         let (mut pairs, most) =
             ([Vec::new(), Vec::new()], output_rows(&[batch, &index.rows.batch]));
+        let mut long_bytes = 0;
         for row in 0..batch.num_rows() {
             let mut partners = index.matches(&rows, row).peekable();
             let alone = partners.peek().is_none();
@@ -258,7 +259,10 @@ impl<'a> Probe<'a> {
             {
                 pairs[side].push(row as u32);
                 pairs[1 - side].push(partner);
-                if pairs[0].len() == most {
+                // One long value with many partners would make a batch far larger than the average says.
+                long_bytes += rows.long_bytes(row) + index.rows.long_bytes(partner as usize);
+                if pairs[0].len() == most || long_bytes >= GATHER_BYTES {
+                    long_bytes = 0;
                     sink(&merge.rows(sides, &mut pairs, side)?)?;
                 }
             }

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::convert::{convert, restore};
-pub(crate) use self::unify::{Unifier, common_type};
+pub(crate) use self::unify::{Unifier, common_field};
 use crate::{Error, ErrorKind, Result, hash};
 
 /// The columns of a table, in two forms.

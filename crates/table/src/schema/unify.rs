@@ -107,11 +107,25 @@ fn without_range_index(pandas: &str) -> Option<String> {
     Some(description.to_string())
 }
 
-fn common_field(a: &Field, b: &Field) -> Option<Field> {
+/// The column that holds the values of both, with the name and metadata of the first that has any.
+pub fn common_field(a: &Field, b: &Field) -> Option<Field> {
     let all_null = |field: &Field| field.data_type().is_null();
     let nullable = a.is_nullable() || b.is_nullable() || all_null(a) || all_null(b);
     let model = if all_null(a) { b } else { a };
-    Some(with_type(model, common_type(a.data_type(), b.data_type())?).with_nullable(nullable))
+    // What says which values there can be holds only if both say it.
+    let limits_values =
+        |key: &str| key.starts_with("_PL_ENUM") || key.starts_with("ARROW:extension:");
+    let stated = |field: &Field| {
+        Metadata::from_iter(field.metadata().iter().filter(|(key, _)| limits_values(key)))
+    };
+    let agreed = all_null(a) || all_null(b) || stated(a) == stated(b);
+    let metadata = Metadata::from_iter(
+        model.metadata().iter().filter(|(key, _)| agreed || !limits_values(key)),
+    );
+    let common = with_type(model, common_type(a.data_type(), b.data_type())?)
+        .with_nullable(nullable)
+        .with_metadata(metadata);
+    Some(if agreed { common } else { common.with_dict_is_ordered(false) })
 }
 
 /// The type that holds the values of both. Where some values might not fit, as 64-bit integers in
