@@ -35,7 +35,11 @@ impl Tls {
             roots.add(authority).map_err(unusable(ca_file))?;
         }
         let (roots, chain) = (Arc::new(roots), certificates(cert_file)?);
-        let key = PrivateKeyDer::from_pem_file(key_file).map_err(unusable(key_file))?;
+        let key = PrivateKeyDer::from_pem_file(key_file).map_err(|error| {
+            unusable(key_file)(format!(
+                "no private key can be read ({error}); name one with --tls-key"
+            ))
+        })?;
         #[allow(
             deprecated,
             reason = "the other provider is a large C build, for post-quantum key exchange"

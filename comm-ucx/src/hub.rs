@@ -20,7 +20,9 @@ use parking_lot::Mutex;
 
 use crate::channel::Channel;
 use crate::ffi::{self, Endpoint, Library, Worker};
-use crate::limits::{BUSY_SPIN, MAX_BACKOFF, MIN_BACKOFF, NAP, SEQUENCE_BITS, SLICE};
+use crate::limits::{
+    BUSY_SPIN, MAX_BACKOFF, MIN_BACKOFF, NAP, RETRY_SPIN_EVERY, SEQUENCE_BITS, SLICE, VAIN_WAITS,
+};
 use crate::{Result, UcxError};
 
 /// `None` once the last channel has gone, and the worker with it.
@@ -41,6 +43,10 @@ pub struct State {
     /// A caller has polled in a loop since the driver last looked.
     polled: bool,
     napping: bool,
+    /// How many waits in a row have outlasted a spin. On busy CPUs, a spin only keeps the peer waiting.
+    vain_waits: u32,
+    /// The present wait has been counted.
+    wait_counted: bool,
 }
 
 /// What a closed channel leaves: buffers that the peer may touch, and a worker to destroy.
@@ -67,6 +73,8 @@ impl Hub {
             driver: None,
             polled: false,
             napping: false,
+            vain_waits: 0,
+            wait_counted: false,
         };
         let hub = Arc::new(Self(Mutex::new(Some(state))));
         overhand_rt::spawn(drive(hub.clone())).detach();
@@ -214,7 +222,7 @@ impl State {
         self.driver = Some(cx.waker().clone());
         self.napping = false;
         let started = Instant::now();
-        let mut refusals = 0;
+        let (mut refusals, mut spun) = (0, false);
         loop {
             let turn = self.turn(None);
             let now = Instant::now();
@@ -224,11 +232,25 @@ impl State {
                 self.napping = true;
                 return Some(NAP);
             }
-            if turn.active || !self.busy.is_empty() && quiet < BUSY_SPIN {
+            if turn.active {
+                self.wait_counted = false;
+                self.vain_waits *= u32::from(!spun);
+            }
+            let pays =
+                self.vain_waits < VAIN_WAITS || self.vain_waits.is_multiple_of(RETRY_SPIN_EVERY);
+            spun = !turn.active
+                && !self.busy.is_empty()
+                && quiet < BUSY_SPIN
+                && pays
+                && !self.wait_counted;
+            if turn.active || spun {
                 if turn.woke_a_task || now - started > SLICE {
                     return Some(Duration::ZERO);
                 }
                 continue;
+            }
+            if !self.busy.is_empty() && !std::mem::replace(&mut self.wait_counted, true) {
+                self.vain_waits = self.vain_waits.wrapping_add(1);
             }
             let backoff = (quiet / 4).clamp(MIN_BACKOFF, MAX_BACKOFF);
             match self.worker.arm() {

@@ -12,6 +12,10 @@ pub const MAX_WAITING_CHUNKS: usize = 1 << 22;
 pub const SEQUENCE_BITS: u32 = 40;
 /// A transfer under way is polled for this long after its last sign of life.
 pub const BUSY_SPIN: Duration = Duration::from_micros(100);
+/// After this many spins in a row have found nothing, the driver sleeps at once.
+pub const VAIN_WAITS: u32 = 3;
+/// It then tries a spin again once in this many waits.
+pub const RETRY_SPIN_EVERY: u32 = 16;
 /// How long the driver polls before it lets other tasks run.
 pub const SLICE: Duration = Duration::from_micros(25);
 /// A send that waits for room at the peer raises no event, so it is retried on a timer.

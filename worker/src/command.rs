@@ -31,7 +31,7 @@ pub struct WorkerArgs {
     #[arg(long)]
     name: Option<String>,
     /// Memory for each worker, such as 4GiB [default: 80% of all, divided among the workers]
-    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    #[arg(long, value_name = "SIZE", value_parser = overhand_process::parse_memory_limit)]
     memory_limit: Option<u64>,
     /// Where to spill [default: $TMPDIR, else /var/tmp]
     #[arg(long, value_name = "DIR")]

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-/// Below this, the program and one task's buffers do not fit.
-pub const MIN_MEMORY_BYTES: u64 = 128 << 20;
 /// The program itself, its comms and UCX.
 const BASE_BYTES: u64 = 48 << 20;
 /// A thread's reader with its batches, or its writer with a row group.

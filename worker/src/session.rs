@@ -13,7 +13,9 @@ use parking_lot::Mutex;
 
 use crate::compute::Compute;
 use crate::credits::Credits;
-use crate::limits::{Budget, MIN_MEMORY_BYTES, REJOIN_PAUSE};
+use overhand_process::MIN_MEMORY_BYTES;
+
+use crate::limits::{Budget, REJOIN_PAUSE};
 use crate::node::{Node, Site};
 use crate::spill::SpillFolder;
 use crate::store::Memory;
@@ -107,6 +109,15 @@ impl Worker {
                 "a worker needs at least {least}, and has {given}; raise --memory-limit, or start fewer"
             );
             return Err(Failure::new(code::CONFIG, what));
+        }
+        if let Some(folder) = &options.local_directory {
+            let unusable = |error| {
+                Failure::new(
+                    code::CONFIG,
+                    format!("{} cannot be spilled to: {error}", folder.display()),
+                )
+            };
+            std::fs::create_dir_all(folder).map_err(unusable)?;
         }
         let threads = options.nthreads.max(1);
         let budget = Budget::new(options.memory_limit, threads);

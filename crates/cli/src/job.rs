@@ -68,7 +68,7 @@ pub struct SortArgs {
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<PathBuf>,
     /// The columns to sort by; nulls come last, and equal rows keep their order
-    #[arg(long, required = true, value_name = "K[:desc][,K]", value_delimiter = ',')]
+    #[arg(long, required = true, alias = "on", value_name = "K[:desc][,K]", value_delimiter = ',')]
     by: Vec<String>,
     #[command(flatten)]
     pub job: JobArgs,
@@ -117,13 +117,13 @@ struct LocalArgs {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     workers: Option<u16>,
     /// Transport; ucx falls back to TCP [default: ucx, or tls with --tls-cert]
-    #[arg(long, value_parser = ["ucx", "tcp", "tls"])]
+    #[arg(long, value_parser = ["ucx", "tcp", "tls"], requires_if("tls", "tls_cert"))]
     protocol: Option<String>,
     /// Compute threads for each worker [default: the CPUs, divided among the workers]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     nthreads: Option<u16>,
     /// Memory for each worker, such as 4GiB [default: 80% of all, divided among the workers]
-    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    #[arg(long, value_name = "SIZE", value_parser = overhand_process::parse_memory_limit)]
     memory_limit: Option<u64>,
     /// Where to spill [default: $TMPDIR, else /var/tmp]
     #[arg(long, value_name = "DIR")]

@@ -169,7 +169,7 @@ impl Client {
         local.launcher_ended.clone().await;
         Err(Error::new(
             crate::code::NO_WORKERS,
-            "the local workers have stopped, for the reason above",
+            "the local workers have stopped; their reason is on standard error",
         ))
     }
 

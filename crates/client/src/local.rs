@@ -117,7 +117,7 @@ impl LocalCluster {
         let line = overhand_rt::unblock(move || BufReader::new(stdout?).lines().next()?.ok()).await;
         let line = line.ok_or(Error::new(
             code::CONFIG,
-            "the local scheduler did not start, for the reason above",
+            "the local scheduler did not start; its reason is on standard error",
         ))?;
         // What tasks print must not mix with the client's results.
         let launcher = spawn(

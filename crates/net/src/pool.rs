@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_lock::Semaphore;
 use dashmap::DashMap;
 use futures_lite::future;
 use futures_util::FutureExt;
@@ -12,6 +13,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::{Link, Registry};
+
+/// If every worker of a large cluster dialled all others at once, the probes would take gigabytes,
+/// and every handshake would be slow enough to miss its deadline.
+const DIALS_AT_ONCE: usize = 4;
+/// A peer that does not answer holds up the other dials for no longer than this.
+const DIAL_TURN: Duration = Duration::from_secs(5);
 
 type Dial<T> = Shared<BoxFuture<'static, Result<Arc<T>>>>;
 
@@ -27,6 +34,7 @@ struct Entry<Request, Reply> {
 pub struct Pool<Request, Reply> {
     registry: Registry,
     patience: Duration,
+    turns: Arc<Semaphore>,
     entries: DashMap<Address, Entry<Request, Reply>>,
 }
 
@@ -37,7 +45,12 @@ where
 {
     /// A pool whose dials go on for `patience`.
     pub fn new(registry: Registry, patience: Duration) -> Self {
-        Self { registry, patience, entries: DashMap::new() }
+        Self {
+            registry,
+            patience,
+            turns: Arc::new(Semaphore::new(DIALS_AT_ONCE)),
+            entries: DashMap::new(),
+        }
     }
 
     /// The link to a peer. Callers share one dial, which goes on if they drop their futures.
@@ -86,9 +99,26 @@ where
             address.scheme = "tcp".to_owned();
         }
         let (dialling, evicted) = async_channel::bounded(1);
+        let turns = self.turns.clone();
+        let dial = async move {
+            let turn = match turns.try_acquire_arc() {
+                Some(turn) => turn,
+                None => {
+                    // All workers list their peers in the same order, and must not all dial the same one.
+                    overhand_rt::sleep(Duration::from_micros(fastrand::u64(..2000))).await;
+                    turns.acquire_arc().await
+                }
+            };
+            let give_way = async move {
+                overhand_rt::sleep(DIAL_TURN).await;
+                drop(turn);
+                future::pending().await
+            };
+            future::or(registry.connect(&address, patience), give_way).await
+        };
         let link = overhand_rt::spawn(async move {
             let evicted = evicted.recv().map(|_| Err(Error::Aborted));
-            let connection = future::or(evicted, registry.connect(&address, patience)).await?;
+            let connection = future::or(evicted, dial).await?;
             Ok(Arc::new(Link::new(connection)))
         });
         Entry { link: link.boxed().shared(), dialling, avoids_ucx }

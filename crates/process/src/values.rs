@@ -15,6 +15,16 @@ pub fn parse_bytes(text: &str) -> Result<u64, String> {
     size.ok_or_else(|| "expected a size such as 512MiB or 4GB".to_owned())
 }
 
+/// Below this, a worker's program and one task's buffers do not fit.
+pub const MIN_MEMORY_BYTES: u64 = 128 << 20;
+
+/// Reads a size that is enough for a worker.
+pub fn parse_memory_limit(text: &str) -> Result<u64, String> {
+    Some(parse_bytes(text)?)
+        .filter(|bytes| *bytes >= MIN_MEMORY_BYTES)
+        .ok_or_else(|| "a worker needs at least 128MiB".to_owned())
+}
+
 /// Reads `60s`, `2m`, `500ms` or a number of seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     /// Longer than any job, and short enough to add to a clock.

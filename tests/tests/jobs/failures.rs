@@ -46,13 +46,17 @@ fn bad_inputs_and_flags_are_named() {
         "usage",
         "cannot hold snappy",
     );
+    assert_fails(&sandbox, "in --on row --memory-limit 1MiB", 2, "usage", "at least 128MiB");
+    assert_fails(&sandbox, "in --on row --protocol tls", 2, "usage", "--tls-cert");
     assert_fails(
         &sandbox,
-        "in --on row --memory-limit 1MiB",
+        "in --on row --local-directory in/sales.0.parquet",
         1,
         "no_workers",
-        "raise --memory-limit",
+        "cannot be spilled to",
     );
+    sandbox.run("shuffle in --on row --format arrow --output arrows").assert_clean();
+    assert_fails(&sandbox, "arrows --on row", 1, "unsupported", "is an Arrow file");
 }
 
 #[test]

@@ -21,7 +21,7 @@ use serde::de::DeserializeOwned;
 use crate::{Settings, UcxInfo, interfaces};
 
 /// One probe fits UCX's shortest protocol, and the other needs its rendezvous.
-const PROBE_BYTES: [usize; 2] = [8, 512 << 10];
+const PROBE_BYTES: [usize; 2] = [8, 256 << 10];
 
 pub enum Outcome {
     Move { path: Box<dyn DataPath>, lanes: Vec<String> },

@@ -37,6 +37,10 @@ pub fn find_files(patterns: &[PathBuf]) -> Result<Vec<PathBuf>> {
         }
         files[start..].sort_by(|a, b| natural(a, b));
     }
+    let mut seen = std::collections::HashSet::new();
+    if let Some(repeated) = files.iter().find(|path| !seen.insert(*path)) {
+        tracing::warn!("{} is named more than once, and is read each time", repeated.display());
+    }
     match files.iter().find(|path| path.to_str().is_none()) {
         Some(path) => {
             Err(ErrorKind::Unsupported.at(path, "has a name that is not UTF-8; rename it"))
@@ -125,6 +129,12 @@ fn visit(path: PathBuf, depth: usize, files: &mut Vec<PathBuf>) -> Result<()> {
             "is a Hive-style folder, whose column would be lost; name the files in it instead";
         return Err(ErrorKind::Unsupported.at(&path, what));
     } else if found.is_dir() {
+        if depth > 0 && path.join("_SUCCESS").exists() && path.join("part-00000.parquet").exists() {
+            tracing::warn!(
+                "also reading {}, which looks like the result of an earlier job",
+                path.display()
+            );
+        }
         walk(&path, depth, files)?;
     } else if found.is_file() && is_table(&path)? {
         files.push(path);

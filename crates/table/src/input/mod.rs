@@ -119,7 +119,15 @@ impl Input {
 
 fn open_all(paths: &[PathBuf]) -> Result<Vec<(InputFile, ParquetFile)>> {
     let open = |paths: &[PathBuf]| -> Result<Vec<_>> {
-        paths.iter().map(|path| Ok((InputFile::stat(path)?, ParquetFile::open(path)?))).collect()
+        paths
+            .iter()
+            .map(|path| {
+                Ok((
+                    InputFile::stat(path)?,
+                    ParquetFile::open(path).map_err(|error| name_arrow(path, error))?,
+                ))
+            })
+            .collect()
     };
     // On a network file system, the time goes to waiting.
     let threads = std::thread::available_parallelism().map_or(1, NonZero::get).clamp(4, 16);
@@ -132,6 +140,13 @@ fn open_all(paths: &[PathBuf]) -> Result<Vec<(InputFile, ParquetFile)>> {
         }
         Ok(opened)
     })
+}
+
+fn name_arrow(path: &Path, error: crate::Error) -> crate::Error {
+    match crate::preview::declared_schema(path) {
+        Ok(_) => ErrorKind::Unsupported.at(path, "is an Arrow file, and jobs read only Parquet"),
+        Err(_) => error,
+    }
 }
 
 fn cut_pieces(file: usize, footer: &ParquetFile, pieces: &mut Vec<Piece>) {
