@@ -54,9 +54,3 @@ build_release() {
     say "Building. The first build compiles UCX and Arrow, which takes about 10 minutes on 2 cores."
     cargo build --manifest-path "$root/Cargo.toml" --release --workspace --locked
 }
-
-# Builds the tests, and prints the conformance suite's program.
-conformance_suite() {
-    cargo test --workspace --locked --test conformance --no-run --message-format json-render-diagnostics |
-        sed -n 's/.*"executable":"\([^"]*conformance-[^"]*\)".*/\1/p'
-}
