@@ -18,7 +18,7 @@ pub fn batch(first: usize, rows: usize) -> RecordBatch {
         (
             "customer",
             Arc::new(Int64Array::from_iter(
-                (0..rows).map(|_| (random.u8(..100) > 0).then(|| random.i64(..100_000))),
+                (0..rows).map(|_| (random.u8(..100) > 0).then(|| random.i64(0..100_000))),
             )),
         ),
         (

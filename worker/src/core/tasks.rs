@@ -116,6 +116,11 @@ impl Tasks {
                 if self.started >= self.threads + usize::from(run.exchange.is_some()) {
                     break;
                 }
+                // A cancelled input is released just before its dependants are.
+                if !run.inputs.iter().all(|input| self.results.contains_key(&input.run)) {
+                    self.drop_pending(id, Outcome::Dropped);
+                    continue;
+                }
                 let started = Stage::Started { job: run.job, cancelled: false };
                 if let Some(Stage::Pending { run, owners, .. }) = self.runs.insert(id, started) {
                     self.started += 1;
