@@ -7,6 +7,7 @@ import secrets
 import shutil
 import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -118,12 +119,15 @@ def compare(data: Path, runs: int) -> None:
     }
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     sizes = {}
-    for _ in range(runs):
-        for name, run in contenders.items():
+    # Whoever follows Polars may find less memory ready, so the two transports take turns at that.
+    polars, *ours = contenders.items()
+    for turn in range(runs):
+        for name, run in [polars, *(ours if turn % 2 else ours[::-1])]:
             shutil.rmtree(data / "out", ignore_errors=True)
             started = time.perf_counter()
             run()
             seconds[name].append(time.perf_counter() - started)
+            print(f"{name}: {seconds[name][-1]:.2f} s", file=sys.stderr)
             sizes[name] = sum(path.stat().st_size for path in (data / "out").rglob("*.parquet"))
     print(f"\nPolars {pl.__version__}, {os.cpu_count()} CPUs, {runs} alternating runs\n")
     print("| | Median | Range | Ratio to Polars | Files |\n| --- | --- | --- | --- | --- |")
@@ -137,7 +141,7 @@ def compare(data: Path, runs: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--runs", type=int, default=7)
+    parser.add_argument("--runs", type=int, default=8)
     parser.add_argument("--no-check", action="store_true")
     args = parser.parse_args()
     os.environ.update(OVERHAND_TOKEN=secrets.token_hex(), OVERHAND_LOG="warn")
