@@ -28,7 +28,7 @@ use super::{Context, Library, log};
 use crate::limits::QUARANTINE;
 use crate::{Result, UcxError};
 
-/// Progress calls that let closed endpoints release their requests before the worker goes.
+/// Progress calls that let abandoned operations finish before the worker goes.
 const SETTLING_CALLS: usize = 64;
 
 /// Endpoints that UCX has reported as failed, by address. The report may come from any thread.
@@ -438,14 +438,16 @@ impl Drop for Worker {
         let _gate = Library::enter();
         // UCX warns of every operation that a lost peer left unfinished. That is expected here.
         let ((), lines) = log::catch(|| {
-            for endpoint in Vec::from_iter(self.endpoints.keys().copied()) {
-                self.disconnect(endpoint);
-            }
             for _ in 0..SETTLING_CALLS {
                 self.progress();
                 while let Some(arrival) = self.probe() {
                     self.discard(arrival);
                 }
+            }
+            // No progress may follow. UCX would answer a peer that is still connecting from a new
+            // endpoint, and that peer would abort on finding two.
+            for endpoint in Vec::from_iter(self.endpoints.keys().copied()) {
+                self.disconnect(endpoint);
             }
             let _alone = self.context.changing.lock();
             // SAFETY: nothing is used after this. The buffers go later, with the fields.
