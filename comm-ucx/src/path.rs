@@ -10,7 +10,7 @@ use overhand_comm::{Error, async_trait};
 use serde::{Deserialize, Serialize};
 
 use crate::hub::Hub;
-use crate::limits::{QUARANTINE, SEQUENCE_BITS};
+use crate::limits::{QUARANTINE, SEQUENCE_BITS, WIREUP};
 use crate::pool::Slot;
 use crate::{Result, UcxError};
 
@@ -100,9 +100,11 @@ impl Drop for UcxPath {
     /// Reached with an open path only when a handshake fails or is abandoned.
     fn drop(&mut self) {
         if self.open {
-            let released = self.release();
+            let mut path = Self::new((self.hub.clone(), self.number), self.slot.take());
+            path.open = false;
             let quarantine = async move {
-                if let Some(_buffers) = released.await {
+                overhand_rt::sleep(WIREUP).await;
+                if let Some(_buffers) = path.release().await {
                     overhand_rt::sleep(QUARANTINE).await;
                 }
             };
