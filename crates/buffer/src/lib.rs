@@ -5,6 +5,8 @@
 #[allow(unsafe_code)]
 mod device;
 mod frame;
+#[allow(unsafe_code)]
+mod pages;
 
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
@@ -14,6 +16,8 @@ use parking_lot::Mutex;
 
 pub use self::device::{Copying, DeviceBuffer, DeviceError, DeviceMemory};
 pub use self::frame::{Frame, FrameMut};
+use self::pages::BorrowedPages;
+pub use self::pages::Pages;
 
 /// Every buffer starts at a multiple of this: a cache line, and what Arrow asks for.
 pub const ALIGNMENT_BYTES: usize = 64;
@@ -73,15 +77,9 @@ pub fn set_pool_limit(bytes: usize) {
 #[error("no memory for a buffer of {0} bytes")]
 pub struct OutOfMemory(usize);
 
-/// Host memory from another allocator, such as a device's pinned pages. It must never move.
-pub trait Pages: DerefMut<Target = [u8]> + Send + Sync {
-    /// The address of the first byte, without borrowing the bytes.
-    fn start(&mut self) -> *mut u8;
-}
-
 enum Block {
     Pooled(Vec<u8>),
-    Foreign(Box<dyn Pages>),
+    Foreign(BorrowedPages),
 }
 
 /// A writable buffer of fixed length. Its address never changes, even when it is moved.
@@ -106,14 +104,15 @@ impl BufferMut {
 
     /// The first `len` bytes of aligned pages, or all of them if there are fewer.
     pub fn in_pages(pages: Box<dyn Pages>, len: usize) -> Self {
-        Self { len: len.min(pages.len()), block: Block::Foreign(pages), start: 0 }
+        let pages = BorrowedPages::new(pages);
+        Self { len: len.min(pages.bytes().len()), block: Block::Foreign(pages), start: 0 }
     }
 
     /// The address of the first byte, without borrowing the bytes, which C code may be writing.
     pub fn as_mut_ptr(&mut self) -> *mut u8 {
         match &mut self.block {
             Block::Pooled(block) => block.as_mut_ptr().wrapping_add(self.start),
-            Block::Foreign(pages) => pages.start(),
+            Block::Foreign(pages) => pages.as_mut_ptr(),
         }
     }
 
@@ -153,7 +152,7 @@ impl Deref for BufferMut {
     fn deref(&self) -> &[u8] {
         match &self.block {
             Block::Pooled(block) => &block[self.start..][..self.len],
-            Block::Foreign(pages) => &pages[..self.len],
+            Block::Foreign(pages) => &pages.bytes()[..self.len],
         }
     }
 }
@@ -162,7 +161,7 @@ impl DerefMut for BufferMut {
     fn deref_mut(&mut self) -> &mut [u8] {
         match &mut self.block {
             Block::Pooled(block) => &mut block[self.start..][..self.len],
-            Block::Foreign(pages) => &mut pages[..self.len],
+            Block::Foreign(pages) => &mut pages.bytes_mut()[..self.len],
         }
     }
 }

@@ -82,11 +82,7 @@ impl DerefMut for Lent {
     }
 }
 
-impl Pages for Lent {
-    fn start(&mut self) -> *mut u8 {
-        self.chunk.0.as_ptr()
-    }
-}
+impl Pages for Lent {}
 
 impl Drop for Lent {
     fn drop(&mut self) {
