@@ -1,4 +1,5 @@
-# Gives one worker container all the machine's NVIDIA GPUs. It starts a process for each.
+# Gives one worker container all the machine's NVIDIA GPUs and RDMA devices. It starts a process for
+# each GPU.
 services:
   worker:
     image: overhand-gpu
@@ -13,6 +14,9 @@ services:
     shm_size: 2gb
     ulimits:
       memlock: -1
+    # Unlike an entry in `devices`, these also start on a machine that has no RDMA.
+    volumes: ["/dev/infiniband:/dev/infiniband"]
+    device_cgroup_rules: ["c 231:* rw"]
     deploy:
       resources:
         reservations:

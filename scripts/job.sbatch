@@ -5,6 +5,9 @@
 #
 # OVERHAND names the program, if it is not on the PATH, and OVERHAND_INTERFACE the network, such as ib0.
 #SBATCH --job-name=overhand
+# All of each node's CPUs and memory. Slurm would otherwise give a task one CPU and its share.
+#SBATCH --exclusive
+#SBATCH --mem=0
 set -euo pipefail
 
 overhand=${OVERHAND:-overhand}
