@@ -16,7 +16,7 @@ use futures_rustls::rustls::{
     self, ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme,
 };
 use futures_rustls::{TlsAcceptor, TlsConnector};
-use overhand_comm::handshake::Side;
+use overhand_comm::handshake::{ChannelBinding, Side};
 use overhand_comm::{Error, Result, Stream};
 use overhand_rt::TcpStream;
 
@@ -69,14 +69,36 @@ impl Tls {
 
     /// Runs TLS's handshake. Dropping the future drops the socket.
     pub async fn secure(&self, socket: TcpStream, side: Side) -> Result<Box<dyn Stream>> {
-        Ok(match side {
-            Side::Listener => Box::new(self.acceptor.accept(socket).await.map_err(failed)?),
+        Ok(self.secure_and_bind(socket, side).await?.0)
+    }
+
+    /// Like [`secure`](Self::secure), and also gives the session's channel binding (RFC 9266).
+    #[doc(hidden)]
+    pub async fn secure_and_bind(
+        &self,
+        socket: TcpStream,
+        side: Side,
+    ) -> Result<(Box<dyn Stream>, ChannelBinding)> {
+        match side {
+            Side::Listener => {
+                let stream = self.acceptor.accept(socket).await.map_err(failed)?;
+                let binding = channel_binding(stream.get_ref().1)?;
+                Ok((Box::new(stream), binding))
+            }
             Side::Connector => {
                 let peer = ServerName::from(socket.ends().map_err(failed)?.1.ip());
-                Box::new(self.connector.connect(peer, socket).await.map_err(failed)?)
+                let stream = self.connector.connect(peer, socket).await.map_err(failed)?;
+                let binding = channel_binding(stream.get_ref().1)?;
+                Ok((Box::new(stream), binding))
             }
-        })
+        }
     }
+}
+
+fn channel_binding<Data>(session: &rustls::ConnectionCommon<Data>) -> Result<ChannelBinding> {
+    session
+        .export_keying_material(ChannelBinding::default(), b"EXPORTER-Channel-Binding", Some(&[]))
+        .map_err(|error| Error::Refused(format!("TLS failed: {error}")))
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {

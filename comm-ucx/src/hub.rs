@@ -19,11 +19,13 @@ use overhand_rt::{Readiness, Timer};
 use parking_lot::Mutex;
 
 use crate::channel::{Allocate, Channel};
-use crate::ffi::{self, Endpoint, Library, Worker};
+use crate::ffi::{Endpoint, Library, Worker};
 use crate::limits::{
     BUSY_SPIN, MAX_BACKOFF, MIN_BACKOFF, NAP, RETRY_SPIN_EVERY, SEQUENCE_BITS, SLICE, VAIN_WAITS,
 };
-use crate::{Result, UcxError};
+use crate::profile::Profile;
+use crate::transports::{self, Lanes};
+use crate::{Result, UcxError, devices};
 
 /// `None` once the last channel has gone, and the worker with it.
 pub struct Hub(Mutex<Option<State>>);
@@ -57,10 +59,11 @@ pub struct Remains {
 
 impl Hub {
     /// A hub, and its first channel.
-    pub fn start(context: Arc<ffi::Context>) -> Result<(Arc<Self>, u32)> {
+    pub fn start(profile: &Profile) -> Result<(Arc<Self>, u32)> {
         let _gate = Library::enter();
-        crate::devices::check_room(context.has_shared_memory())?;
-        let mut worker = Worker::new(context)?;
+        devices::check_room(profile.has(transports::is_shared_memory))?;
+        profile.check_room_to_pin()?;
+        let mut worker = Worker::new(profile.context()?)?;
         let state = State {
             events: worker.events()?,
             address: worker.address()?,
@@ -118,10 +121,6 @@ impl State {
         self.channels.entry(number).or_default()
     }
 
-    pub fn device_kind(&self) -> Option<String> {
-        self.worker.device().map(|device| device.kind().to_owned())
-    }
-
     pub fn connect(&mut self, number: u32, address: &Bytes, peer_number: u32) -> Result<()> {
         self.turn(None);
         let endpoint = match self.endpoints.get(address) {
@@ -134,7 +133,7 @@ impl State {
         Ok(())
     }
 
-    pub fn lanes(&mut self, number: u32) -> Vec<String> {
+    pub fn lanes(&mut self, number: u32) -> Lanes {
         self.channel(number)
             .peer
             .map(|(endpoint, _)| self.worker.lanes(endpoint))

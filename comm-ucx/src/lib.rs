@@ -6,6 +6,7 @@
 
 #![cfg(feature = "ucx")]
 
+mod advice;
 mod channel;
 mod devices;
 #[allow(unsafe_code)]
@@ -15,11 +16,17 @@ mod limits;
 mod locate;
 mod path;
 mod pool;
+mod profile;
+mod rdma;
+mod release;
+mod repeats;
+mod transports;
 
-pub use devices::rdma_devices;
 pub use locate::look_last_in;
 pub use path::{Card, UcxPath};
-pub use pool::{Description, Hardware, Offer, Seat, Ucx};
+pub use pool::{Description, Offer, Seat, Ucx};
+pub use profile::Hardware;
+pub use rdma::rdma_devices;
 
 /// Why UCX cannot be used, in words for the user.
 #[derive(Debug, Clone, thiserror::Error)]

@@ -33,3 +33,7 @@ pub const SPARE_DESCRIPTORS: usize = 32;
 /// How long the worker of a failed handshake goes on, so that its endpoint can finish
 /// connecting. UCX 1.13 aborts the process if one is closed before then, and has no way to ask.
 pub const WIREUP: Duration = Duration::from_secs(1);
+/// What a worker pins for each RDMA port: 75 MiB of queues when idle, and room for those to grow.
+pub const PINNED_BYTES_PER_PORT: u64 = 96 << 20;
+/// The most frames that stay pinned after use, for the next transfer: twice the largest buffer pool.
+pub const MAX_CACHED_REGISTRATION_BYTES: u64 = 512 << 20;

@@ -13,6 +13,7 @@ use crate::channel::Allocate;
 use crate::hub::Hub;
 use crate::limits::{QUARANTINE, SEQUENCE_BITS, WIREUP};
 use crate::pool::Slot;
+use crate::profile::Abilities;
 use crate::{Result, UcxError};
 
 /// What a peer needs to send to a path.
@@ -22,8 +23,7 @@ pub struct Card {
     address: Bytes,
     /// The upper bits of the tags that the path receives.
     channel: u32,
-    /// The kind of device memory that the worker can use.
-    device_kind: Option<String>,
+    abilities: Abilities,
 }
 
 /// One comm's share of UCX.
@@ -32,25 +32,38 @@ pub struct UcxPath {
     number: u32,
     slot: Option<Slot>,
     open: bool,
-    /// What this end can use, and once it is connected, what both can.
-    device_kind: Option<String>,
+    /// Once the path is connected, it has a kind of device only if both ends have it.
+    abilities: Abilities,
 }
 
 impl UcxPath {
-    pub(crate) fn new((hub, number): (Arc<Hub>, u32), slot: Option<Slot>) -> Self {
-        let device_kind = hub.with(|hub| hub.device_kind()).flatten();
-        Self { hub, number, slot, open: true, device_kind }
+    pub(crate) fn new(
+        (hub, number): (Arc<Hub>, u32),
+        slot: Option<Slot>,
+        abilities: Abilities,
+    ) -> Self {
+        Self { hub, number, slot, open: true, abilities }
     }
 
     /// What the peer passes to its own [`connect`](Self::connect).
     pub fn card(&self) -> Card {
         let address = self.hub.with(|hub| hub.address.clone()).unwrap_or_default();
-        Card { address, channel: self.number, device_kind: self.device_kind.clone() }
+        Card { address, channel: self.number, abilities: self.abilities.clone() }
     }
 
     /// Aims the path at the peer, which must have proved the token: UCX trusts its address.
     pub fn connect(&mut self, peer: &Card) -> Result<()> {
-        self.device_kind.take_if(|kind| peer.device_kind.as_ref() != Some(kind));
+        let (ours, theirs) = (&mut self.abilities, &peer.abilities);
+        if ours.sends_rendezvous && !theirs.takes_rendezvous
+            || theirs.sends_rendezvous && !ours.takes_rendezvous
+        {
+            return Err(UcxError(
+                "only one side has UCX's registration cache, and this release crashes without it \
+                 when a peer is lost; leave the UCX_MEM_* and UCX_RCACHE_* variables unset"
+                    .to_owned(),
+            ));
+        }
+        ours.device_kind.take_if(|kind| theirs.device_kind.as_ref() != Some(kind));
         let usable = !peer.address.is_empty() && peer.channel < 1 << (64 - SEQUENCE_BITS);
         let connect = || self.hub.with(|hub| hub.connect(self.number, &peer.address, peer.channel));
         usable
@@ -59,9 +72,19 @@ impl UcxPath {
             .unwrap_or(Err(UcxError("a UCX address is unusable".to_owned())))
     }
 
-    /// The UCX transports that carry the data. They are settled once some has passed.
+    /// The UCX transports that carry frames in host memory. They are settled once some have passed.
     pub fn lanes(&self) -> Vec<String> {
-        self.hub.with(|hub| hub.lanes(self.number)).unwrap_or_default()
+        self.hub.with(|hub| hub.lanes(self.number)).unwrap_or_default().host
+    }
+
+    /// Those that carry frames in device memory. There are none unless UCX can use that memory at
+    /// both ends: such frames are then copied to the host first.
+    #[doc(hidden)]
+    pub fn device_lanes(&self) -> Vec<String> {
+        if self.abilities.device_kind.is_none() {
+            return Vec::new();
+        }
+        self.hub.with(|hub| hub.lanes(self.number)).unwrap_or_default().device
     }
 
     fn release(&mut self) -> impl Future<Output = Option<Arc<dyn Any + Send + Sync>>> + use<> {
@@ -91,7 +114,7 @@ impl DataPath for UcxPath {
     }
 
     fn reaches(&self, kind: &str) -> bool {
-        self.device_kind.as_deref() == Some(kind)
+        self.abilities.device_kind.as_deref() == Some(kind)
     }
 
     fn received_bytes(&self) -> u64 {
@@ -111,7 +134,11 @@ impl Drop for UcxPath {
     /// Reached with an open path only when a handshake fails.
     fn drop(&mut self) {
         if self.open {
-            let mut path = Self::new((self.hub.clone(), self.number), self.slot.take());
+            let mut path = Self::new(
+                (self.hub.clone(), self.number),
+                self.slot.take(),
+                self.abilities.clone(),
+            );
             path.open = false;
             let quarantine = async move {
                 overhand_rt::sleep(WIREUP).await;

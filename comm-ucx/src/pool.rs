@@ -4,18 +4,19 @@
 //! blocks it for good. So each shared-memory comm has a worker to itself. Other comms share a
 //! worker that has no shared memory.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
-use overhand_buffer::DeviceMemory;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::ffi::{Context, Library, Reach};
+use crate::advice::Findings;
+use crate::ffi::{Context, Library};
 use crate::hub::Hub;
-use crate::{Result, UcxError, UcxPath, devices};
+use crate::profile::{self, Hardware, Profile, Reach};
+use crate::{Result, UcxError, UcxPath, devices, rdma, transports};
 
 /// The loaded library.
 #[derive(Debug, Clone, Serialize)]
@@ -27,6 +28,10 @@ pub struct Description {
     pub path: PathBuf,
     /// What it can use on this machine, under the present settings.
     pub transports: Vec<String>,
+    /// What is wrong with the library or with RDMA here, and what to do about it.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub advice: Vec<String>,
 }
 
 /// What the two sides compare to see whether they can share memory.
@@ -38,26 +43,14 @@ pub struct Offer {
     shared_memory: bool,
 }
 
-/// What a process's UCX may use. By default it is all that there is, apart from GPUs.
-#[derive(Clone, Default)]
-#[non_exhaustive]
-pub struct Hardware {
-    /// The process's own device.
-    pub device: Option<Arc<dyn DeviceMemory>>,
-    /// Even comms within the machine use UCX's network transports.
-    pub without_shared_memory: bool,
-    /// No `cuda_ipc`.
-    pub without_nvlink: bool,
-    /// No RDMA ports.
-    pub without_infiniband: bool,
-}
-
 /// A process's UCX contexts and workers. Nothing is loaded until it is needed.
 pub struct Ucx {
     hardware: Hardware,
     max_slots: usize,
     slots: Arc<AtomicUsize>,
-    contexts: Mutex<HashMap<Reach, Result<Arc<Context>>>>,
+    profiles: Mutex<HashMap<Reach, Result<Arc<Profile>>>>,
+    /// A comm has had a worker with RDMA ports.
+    uses_rdma: AtomicBool,
     /// By interface.
     shared_hubs: Mutex<HashMap<String, Weak<Hub>>>,
 }
@@ -81,9 +74,23 @@ pub struct Seat {
 impl Ucx {
     /// Allows `max_shared_memory_comms` at a time.
     pub fn new(hardware: Hardware, max_shared_memory_comms: usize) -> Arc<Self> {
-        let (slots, contexts, shared_hubs) = Default::default();
-        let max_slots = max_shared_memory_comms;
-        Arc::new(Self { hardware, max_slots, slots, contexts, shared_hubs })
+        if hardware.device.is_some() {
+            Library::expect_device();
+        }
+        Arc::new(Self {
+            hardware,
+            max_slots: max_shared_memory_comms,
+            slots: Arc::default(),
+            profiles: Mutex::default(),
+            uses_rdma: AtomicBool::new(false),
+            shared_hubs: Mutex::default(),
+        })
+    }
+
+    /// The memory that RDMA has pinned: its queues, and the frames that it has registered.
+    #[doc(hidden)]
+    pub fn pinned_bytes(&self) -> u64 {
+        if self.uses_rdma.load(Ordering::Relaxed) { rdma::pinned_bytes() } else { 0 }
     }
 
     /// How many comms have a shared-memory worker now.
@@ -93,20 +100,36 @@ impl Ucx {
 
     /// Loads UCX, and says what it can use on this machine.
     pub fn describe() -> Result<Description> {
-        let Library { version, path, .. } = Library::get()?;
-        let transports = Context::new(&Reach::Everything, &Hardware::default())?.transports.clone();
-        Ok(Description { version: version.clone(), path: path.clone(), transports })
+        let Library { version, release, path, .. } = Library::get()?;
+        let resources = Context::new(&[], None, true)?.resources.clone();
+        let names =
+            BTreeSet::from_iter(resources.iter().map(|resource| resource.transport.clone()));
+        Ok(Description {
+            version: version.clone(),
+            path: path.clone(),
+            transports: Vec::from_iter(names),
+            advice: Findings::of_this_machine(*release, resources).advice(),
+        })
     }
 
     /// Loads UCX, for a comm whose socket is on `interface`.
     pub fn offer(&self, interface: &str) -> Result<Offer> {
         let shared_memory = !self.hardware.without_shared_memory
-            && self.context(Reach::Machine).is_ok_and(|context| context.has_shared_memory());
+            && self
+                .profile(Reach::Machine)
+                .is_ok_and(|local| local.has(transports::is_shared_memory));
         if !shared_memory {
-            self.context(Reach::Network(interface.to_owned()))?;
+            self.profile(Reach::Network(interface.to_owned()))?;
         }
-        let release = Vec::from_iter(Library::get()?.version.split('.').take(2)).join(".");
+        let release = Library::get()?.release.to_string();
         Ok(Offer { release, host: devices::host_identity(), shared_memory })
+    }
+
+    /// The RDMA ports that a comm on `interface` would use. It can block until one has been opened.
+    #[doc(hidden)]
+    pub fn rdma_ports(&self, interface: &str) -> Vec<String> {
+        let profile = self.profile(Reach::Network(interface.to_owned()));
+        profile.map(|profile| profile::rdma_ports(&profile.resources)).unwrap_or_default()
     }
 
     /// Fails if the two libraries differ, or if the comm would use shared memory and the process has
@@ -139,29 +162,37 @@ impl Ucx {
         Ok(Seat { ucx: self.clone(), interface: interface.to_owned(), slot })
     }
 
-    fn context(&self, reach: Reach) -> Result<Arc<Context>> {
-        self.contexts
+    fn profile(&self, reach: Reach) -> Result<Arc<Profile>> {
+        self.profiles
             .lock()
             .entry(reach)
-            .or_insert_with_key(|reach| Context::new(reach, &self.hardware).map(Arc::new))
+            .or_insert_with_key(|reach| Profile::new(reach, &self.hardware).map(Arc::new))
             .clone()
     }
 }
 
 impl Seat {
+    /// Whether the comm will use shared memory, and so no network.
+    #[doc(hidden)]
+    pub fn has_shared_memory(&self) -> bool {
+        self.slot.is_some()
+    }
+
     /// Makes the comm's worker, or joins the shared one.
     pub fn open(self) -> Result<UcxPath> {
-        if self.slot.is_some() {
-            return Ok(UcxPath::new(Hub::start(self.ucx.context(Reach::Machine)?)?, self.slot));
+        if self.has_shared_memory() {
+            let profile = self.ucx.profile(Reach::Machine)?;
+            return Ok(UcxPath::new(Hub::start(&profile)?, self.slot, profile.abilities.clone()));
         }
-        let context = self.ucx.context(Reach::Network(self.interface.clone()))?;
+        let profile = self.ucx.profile(Reach::Network(self.interface.clone()))?;
+        self.ucx.uses_rdma.fetch_or(profile.has(transports::is_rdma), Ordering::Relaxed);
         let mut hubs = self.ucx.shared_hubs.lock();
         let running = hubs.get(&self.interface).and_then(Weak::upgrade);
         let channel = match running.and_then(|hub| hub.open().map(|number| (hub, number))) {
             Some(channel) => channel,
-            None => Hub::start(context)?,
+            None => Hub::start(&profile)?,
         };
         hubs.insert(self.interface, Arc::downgrade(&channel.0));
-        Ok(UcxPath::new(channel, None))
+        Ok(UcxPath::new(channel, None, profile.abilities.clone()))
     }
 }

@@ -159,7 +159,7 @@ impl Server {
                 );
                 self.workers
                     .insert(id, Line::new(writer, read(reader, self.inputs.clone(), event, left)));
-                vec![Event::WorkerJoined(id, Box::new(info))]
+                vec![Event::WorkerJoined(id, info)]
             }
             Input::Joined(number, Hello::Client, Connection { reader, writer }) => {
                 let id = ClientId(number);

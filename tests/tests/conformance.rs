@@ -79,12 +79,13 @@ mod ucx_shared_memory {
     ));
 }
 
+/// UCX's TCP, unless `OVERHAND_TEST_LANE` names the lane that the `UCX_*` variables lead to.
 #[cfg(feature = "ucx")]
-mod ucx_tcp {
+mod ucx_network {
     super::conformance_tests!(|limits| super::subject(
         "ucx://127.0.0.1:0",
         limits,
         |settings| settings.shared_memory = false,
-        |comm| comm.path() == "ucx/tcp"
+        |comm| comm.lanes == [std::env::var("OVERHAND_TEST_LANE").unwrap_or("tcp".to_owned())]
     ));
 }

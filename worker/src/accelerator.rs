@@ -84,6 +84,13 @@ impl GpuArgs {
             }
         }
         (settings.nvlink, settings.infiniband) = (!self.disable_nvlink, !self.disable_infiniband);
+        settings.insists_on_rdma = self.enable_infiniband;
+        Ok(accelerator)
+    }
+
+    /// Fails unless UCX has the transports that are asked for. It may load UCX, so the comms must
+    /// already have been told of the GPU.
+    pub fn check_transports(&self) -> anyhow::Result<()> {
         for (flag, enabled, transports, disabled, variable) in [
             ("nvlink", self.enable_nvlink, &["cuda_ipc"][..], self.disable_nvlink, "UCX_TLS"),
             (
@@ -108,7 +115,7 @@ impl GpuArgs {
                 _ => {}
             }
         }
-        Ok(accelerator)
+        Ok(())
     }
 }
 

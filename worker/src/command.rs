@@ -12,7 +12,7 @@ use overhand_process::{Stop, Tether, parse_bytes, parse_duration};
 
 use crate::accelerator::GpuArgs;
 use crate::launcher::Crew;
-use crate::limits::SHARED_MEMORY_COMM_BYTES;
+use crate::limits::{Budget, SHARED_MEMORY_COMM_BYTES};
 use crate::{Functions, Options, Scheduler, Worker, launcher};
 
 /// The flags of `overhand worker` and `overhand-worker`.
@@ -130,7 +130,10 @@ impl WorkerArgs {
             // The process may now be pinned to fewer CPUs.
             options.nthreads = options.nthreads.min(overhand_process::cpus());
         }
+        settings.pinnable_bytes =
+            Some(Budget::new(options.memory_limit, options.nthreads).store_bytes);
         let registry = Registry::new(Role::Worker, &settings);
+        self.gpu.check_transports()?;
         let requested = overhand_process::stop_requested(self.tether)?;
         let worker = Worker::with_accelerator(registry, functions, options, accelerator)?;
         let work = async { worker.run().await.map_err(anyhow::Error::from) };

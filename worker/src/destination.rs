@@ -20,7 +20,8 @@ pub struct Destination {
     link: Option<Arc<PeerLink>>,
     /// Each partition that it is due, in order, with the rows sent so far.
     rows: Vec<(u32, u64)>,
-    bytes_sent: u64,
+    host_bytes_sent: u64,
+    device_bytes_sent: u64,
     unreachable: bool,
 }
 
@@ -35,7 +36,17 @@ impl Destination {
     ) -> Self {
         let (node, job, peer) = (node.clone(), job.clone(), peer.clone());
         let rows = partitions.into_iter().map(|partition| (partition, 0)).collect();
-        Self { node, job, peer, origin, link: None, rows, bytes_sent: 0, unreachable: false }
+        Self {
+            node,
+            job,
+            peer,
+            origin,
+            link: None,
+            rows,
+            host_bytes_sent: 0,
+            device_bytes_sent: 0,
+            unreachable: false,
+        }
     }
 
     /// The owner, if it has not taken everything.
@@ -44,8 +55,11 @@ impl Destination {
     }
 
     pub fn count(&self, traffic: &mut Traffic) {
-        if let Some(link) = self.link.as_ref().filter(|_| self.bytes_sent > 0) {
-            traffic.count(link.info(), self.bytes_sent);
+        let Some(link) = &self.link else { return };
+        for (on_device, bytes) in [(false, self.host_bytes_sent), (true, self.device_bytes_sent)] {
+            if bytes > 0 {
+                traffic.count_frames(link.info(), on_device, bytes);
+            }
         }
     }
 
@@ -72,6 +86,8 @@ impl Destination {
             return Ok(());
         }
         let Some(link) = self.link().await? else { return Ok(()) };
+        let on_device = matches!(frame, Frame::Device(_));
+        self.job.check_lanes(link.info(), on_device)?;
         let (node, from, to) = (self.node.clone(), self.node.id, self.peer.id);
         let (done, pushed) = futures_channel::oneshot::channel();
         // It goes on if the split is cancelled, because only a push gives the credit back.
@@ -84,11 +100,15 @@ impl Destination {
                     _ => Err(Error::PeerLost("it gave no credit".to_owned())),
                 }
             };
-            let _ = done.send(push.await.inspect(|()| node.transfers.sent(to, link.info(), bytes)));
+            let _ = done.send(
+                push.await
+                    .inspect(|()| node.transfers.sent(to, link.info().path_of(on_device), bytes)),
+            );
         })
         .detach();
         match pushed.await.unwrap_or(Err(Error::Aborted)) {
-            Ok(()) => self.bytes_sent += bytes,
+            Ok(()) if on_device => self.device_bytes_sent += bytes,
+            Ok(()) => self.host_bytes_sent += bytes,
             Err(error) => self.give_up(error)?,
         }
         Ok(())
@@ -113,7 +133,7 @@ impl Destination {
     async fn link(&mut self) -> Result<Option<Arc<PeerLink>>, Failure> {
         if self.link.is_none() && !self.unreachable {
             match self.node.link(&self.peer).await {
-                Ok(link) => self.job.check_lanes(self.link.insert(link).info())?,
+                Ok(link) => self.link = Some(link),
                 Err(error) => self.give_up(error)?,
             }
         }

@@ -62,10 +62,11 @@ impl Job {
             })
             .await?;
         }
+        let on_device = self.plan.get().is_some_and(|plan| plan.engine == Engine::Gpu);
         let others = self.start.peers.iter().filter(|peer| peer.id != node.id);
         let checks = others.map(|peer| async {
             match node.link(peer).await {
-                Ok(link) => self.check_lanes(link.info()),
+                Ok(link) => self.check_lanes(link.info(), on_device),
                 // The peer may have died. If it has not, its link is checked when it is first used.
                 Err(_) => Ok(()),
             }
@@ -73,15 +74,18 @@ impl Job {
         futures_util::future::try_join_all(checks).await.map(drop)
     }
 
-    pub fn check_lanes(&self, comm: &CommInfo) -> Result<(), Failure> {
+    /// Fails if device frames, or host frames, would take a lane that the job does not allow.
+    pub fn check_lanes(&self, comm: &CommInfo, on_device: bool) -> Result<(), Failure> {
         let allowed = &self.start.required_lanes;
-        let used =
-            if comm.lanes.is_empty() { std::slice::from_ref(&comm.transport) } else { &comm.lanes };
+        let used = match comm.lanes_of(on_device) {
+            [] => std::slice::from_ref(&comm.transport),
+            lanes => lanes,
+        };
         if allowed.is_empty() || used.iter().all(|lane| allowed.contains(lane)) {
             return Ok(());
         }
         let why = comm.fallback.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
-        let (peer, path, allowed) = (&comm.peer, comm.path(), allowed.join(","));
+        let (peer, path, allowed) = (&comm.peer, comm.path_of(on_device), allowed.join(","));
         Err(Failure::new(
             code::LANES,
             format!(

@@ -187,7 +187,11 @@ async fn fetch(
         .collect();
     let Some(found) = found else { return replier.reply(Reply::Gone, Vec::new()).await };
     asker.inspect(|(worker, comm)| {
-        node.transfers.sent(*worker, comm, found.iter().map(|stored| stored.len() as u64).sum())
+        node.transfers.sent(
+            *worker,
+            comm.path(),
+            found.iter().map(|stored| stored.len() as u64).sum(),
+        )
     });
     let in_memory = found.iter().all(|stored| matches!(stored, Stored::Memory(_)));
     let load = move || found.iter().map(Stored::load).collect();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_lite::future;
-use overhand_comm::{Address, Backend, Connection, Error, Listener, Message, Reader};
+use overhand_comm::{Address, Backend, CommInfo, Connection, Error, Listener, Message, Reader};
 use overhand_net::{Outbox, Registry, scheduler_file};
 use overhand_process::MIN_MEMORY_BYTES;
 use overhand_protocol::overview::Vitals;
@@ -240,7 +240,10 @@ impl Worker {
             Address { host: host.clone(), ..listener.address().clone() }
         });
         self.site.registry.check(&address)?;
-        let hello = Message::new(&Hello::Worker(self.info(address.clone())), Vec::new())?;
+        let hello = Message::new(
+            &Hello::Worker(Box::new(self.info(address.clone(), reader.info()))),
+            Vec::new(),
+        )?;
         let answered = async {
             writer.write(hello).await?;
             read(&mut reader).await
@@ -303,8 +306,16 @@ impl Worker {
         outcome
     }
 
-    fn info(&self, address: Address) -> WorkerInfo {
+    fn info(&self, address: Address, to_scheduler: &CommInfo) -> WorkerInfo {
+        // Only a comm of the listener's own scheme shows what links to it will be like.
+        let (transport, fallback) = if address.scheme == to_scheduler.local.scheme {
+            (to_scheduler.transport.clone(), to_scheduler.fallback.clone())
+        } else {
+            (address.scheme.clone(), None)
+        };
         WorkerInfo {
+            transport,
+            fallback,
             name: self.site.name.clone(),
             address,
             pid: std::process::id(),

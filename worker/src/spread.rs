@@ -51,7 +51,7 @@ async fn pass_on(
     };
     let link = node.link(child).await.map_err(failed)?;
     let (reply, _) = link.ask(Request::Put(chunk), vec![bytes]).await.map_err(failed)?;
-    node.transfers.sent(child.id, link.info(), len);
+    node.transfers.sent(child.id, link.info().path(), len);
     if let Reply::Failed(failure) = reply { Err(failure) } else { Ok(()) }
 }
 

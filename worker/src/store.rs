@@ -62,7 +62,8 @@ pub fn no_room(failure: Failure) -> overhand_table::Error {
     overhand_table::Error::no_room(failure.message, failure.path)
 }
 
-/// The memory for shards and results. Comms take theirs from it too, as they come and go.
+/// The memory for shards and results. Comms take theirs from it too, as they come and go, and
+/// so does all that RDMA pins.
 pub struct Memory {
     limit_bytes: u64,
     used_bytes: AtomicU64,
@@ -91,7 +92,8 @@ impl Memory {
     }
 
     pub fn charge(self: &Arc<Self>, bytes: u64) -> Option<Charge> {
-        let comms = self.comms.shared_memory_comms() as u64 * SHARED_MEMORY_COMM_BYTES;
+        let comms = self.comms.shared_memory_comms() as u64 * SHARED_MEMORY_COMM_BYTES
+            + self.comms.pinned_bytes();
         let within = |used: u64| {
             used.checked_add(bytes).filter(|used| *used <= self.limit_bytes.saturating_sub(comms))
         };

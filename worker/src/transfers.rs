@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use dashmap::DashMap;
-use overhand_comm::CommInfo;
 use overhand_protocol::WorkerId;
 use overhand_protocol::peer::TransferLog;
 
@@ -28,11 +27,12 @@ struct Entry {
 pub struct Transfers(DashMap<WorkerId, Entry>);
 
 impl Transfers {
-    pub fn sent(&self, to: WorkerId, comm: &CommInfo, bytes: u64) {
+    /// `path` is the transport with its lanes.
+    pub fn sent(&self, to: WorkerId, path: String, bytes: u64) {
         let mut entry = self.0.entry(to).or_default();
         entry.told = false;
         entry.sent_bytes += bytes;
-        entry.sent_over = comm.path();
+        entry.sent_over = path;
     }
 
     /// `took` is the time from the receiver's asking or granting to the last byte, if it is known.

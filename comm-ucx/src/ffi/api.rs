@@ -7,9 +7,9 @@ use std::ptr::{self, NonNull};
 
 use libloading::os::unix::Library;
 use ucx1_sys::{
-    ucp_address_t, ucp_config_t, ucp_context_h, ucp_ep_h, ucp_ep_params_t, ucp_params_t,
-    ucp_request_param_t, ucp_tag_message_h, ucp_tag_recv_info_t, ucp_worker_h, ucp_worker_params_t,
-    ucs_status_t,
+    ucp_address_t, ucp_config_t, ucp_context_h, ucp_ep_h, ucp_ep_params_t, ucp_mem_h,
+    ucp_mem_map_params_t, ucp_params_t, ucp_request_param_t, ucp_tag_message_h,
+    ucp_tag_recv_info_t, ucp_worker_h, ucp_worker_params_t, ucs_status_t,
 };
 
 use crate::{Result, UcxError};
@@ -29,6 +29,25 @@ pub type LogHandler = unsafe extern "C" fn(
     *const c_char,
     *mut c_void,
 ) -> c_uint;
+
+/// `ucp_request_param_t` with the field that UCX 1.13 added. The bindings are those of 1.12.
+#[repr(C)]
+pub struct RequestParams {
+    common: ucp_request_param_t,
+    memory: ucp_mem_h,
+}
+
+impl RequestParams {
+    /// `UCP_OP_ATTR_FIELD_MEMH`.
+    const HAS_MEMORY: u32 = 1 << 8;
+
+    /// Names the handle that covers the operation's buffer, unless that is null.
+    pub fn with_memory(memory: ucp_mem_h) -> Self {
+        let op_attr_mask = if memory.is_null() { 0 } else { Self::HAS_MEMORY };
+        // SAFETY: it is a parameter struct.
+        Self { common: ucp_request_param_t { op_attr_mask, ..unsafe { unset() } }, memory }
+    }
+}
 
 macro_rules! api {
     ($($name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
@@ -56,6 +75,8 @@ api! {
     ucp_init_version(c_uint, c_uint, *const ucp_params_t, *const ucp_config_t, *mut ucp_context_h) -> i8;
     ucp_cleanup(ucp_context_h);
     ucp_context_print_info(ucp_context_h, *mut libc::FILE);
+    ucp_mem_map(ucp_context_h, *const ucp_mem_map_params_t, *mut ucp_mem_h) -> i8;
+    ucp_mem_unmap(ucp_context_h, ucp_mem_h) -> i8;
     ucp_worker_create(ucp_context_h, *const ucp_worker_params_t, *mut ucp_worker_h) -> i8;
     ucp_worker_destroy(ucp_worker_h);
     ucp_worker_get_address(ucp_worker_h, *mut *mut ucp_address_t, *mut usize) -> i8;
@@ -66,9 +87,9 @@ api! {
     ucp_ep_create(ucp_worker_h, *const ucp_ep_params_t, *mut ucp_ep_h) -> i8;
     ucp_ep_close_nbx(ucp_ep_h, *const ucp_request_param_t) -> *mut c_void;
     ucp_ep_print_info(ucp_ep_h, *mut libc::FILE);
-    ucp_tag_send_nbx(ucp_ep_h, *const u8, usize, u64, *const ucp_request_param_t) -> *mut c_void;
+    ucp_tag_send_nbx(ucp_ep_h, *const u8, usize, u64, *const RequestParams) -> *mut c_void;
     ucp_tag_probe_nb(ucp_worker_h, u64, u64, c_int, *mut ucp_tag_recv_info_t) -> ucp_tag_message_h;
-    ucp_tag_msg_recv_nbx(ucp_worker_h, *mut u8, usize, ucp_tag_message_h, *const ucp_request_param_t) -> *mut c_void;
+    ucp_tag_msg_recv_nbx(ucp_worker_h, *mut u8, usize, ucp_tag_message_h, *const RequestParams) -> *mut c_void;
     ucp_request_check_status(*mut c_void) -> i8;
     ucp_request_free(*mut c_void);
 }

@@ -1,46 +1,37 @@
 //! A UCX context: the transports and devices that its workers may use.
 
 use std::ffi::CString;
-use std::path::Path;
+use std::ptr;
 use std::sync::Arc;
-use std::{env, ptr};
 
 use overhand_buffer::DeviceMemory;
 use parking_lot::Mutex;
 use ucx1_sys::{
-    UCP_API_MAJOR, UCP_API_MINOR, ucp_context_h, ucp_feature, ucp_params_field, ucp_params_t,
+    UCP_API_MAJOR, UCP_API_MINOR, ucp_context_h, ucp_feature, ucp_mem_h, ucp_mem_map_params_field,
+    ucp_mem_map_params_t, ucp_params_field, ucp_params_t, ucs_memory_type_t,
 };
 
-use super::api::{self, Api};
+use super::api::{self, Api, RequestParams};
 use super::{Library, log};
-use crate::{Hardware, Result, devices};
+use crate::Result;
+use crate::transports::{self, Resource};
 
-const SHARED_MEMORY: [&str; 2] = ["sysv", "posix"];
-/// One setting, by its names in older and in newer versions. Each version knows one of them.
-pub(super) const CONNECT_IN_BACKGROUND: [&str; 2] = ["CONN_NB", "TCP_CONN_NB"];
+/// Every address that a process can have, on any machine that UCX runs on.
+const HOST_ADDRESSES: std::ops::Range<usize> = 4096..1 << 57;
 
-/// An empty list, as UCX's settings spell it.
-const NO_DEVICES: &str = ",";
-
-/// Which peers a context is for.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum Reach {
-    /// Those on this machine, through shared memory.
-    Machine,
-    /// Any, without shared memory. UCX's TCP transport stays on this interface.
-    Network(String),
-    /// None: the context is only asked what it has.
-    Everything,
-}
+/// The name of a UCX variable without its `UCX_`, and a value that overrides it.
+pub type Setting = (&'static str, String);
 
 pub struct Context {
     pub(super) api: &'static Api,
     pub(super) handle: ucp_context_h,
     /// Held to make or destroy a worker, since UCX may be built without thread support.
     pub(super) changing: Mutex<()>,
-    pub transports: Vec<String>,
-    /// The process's device, if the transports can use its memory.
+    pub resources: Vec<Resource>,
+    /// The process's device, which must be the thread's own whenever UCX is called.
     pub(super) device: Option<Arc<dyn DeviceMemory>>,
+    /// See [`map_host_memory`](Self::map_host_memory). Null until then.
+    host_memory: ucp_mem_h,
 }
 
 // SAFETY: the context is made for workers on several threads, and `changing` guards the rest.
@@ -49,68 +40,70 @@ unsafe impl Send for Context {}
 unsafe impl Sync for Context {}
 
 impl Context {
-    pub fn new(reach: &Reach, hardware: &Hardware) -> Result<Self> {
+    pub const CONNECT_IN_BACKGROUND: [&str; 2] = log::CONNECT_IN_BACKGROUND;
+
+    pub fn new(
+        settings: &[Setting],
+        device: Option<Arc<dyn DeviceMemory>>,
+        logs_warnings: bool,
+    ) -> Result<Self> {
         let api = &Library::get()?.api;
-        let net_devices = match reach {
-            // Anybody who reaches UCX's TCP port can write to our memory, so none is opened in vain.
-            Reach::Machine => NO_DEVICES.to_owned(),
-            Reach::Network(interface) if hardware.without_infiniband => interface.clone(),
-            Reach::Network(interface) => devices::net_devices(interface, Path::new("/sys")),
-            Reach::Everything => "all".to_owned(),
-        };
-        let mut settings = vec![("NET_DEVICES", net_devices)];
-        if *reach == Reach::Machine {
-            // Without this, asking for peer errors silently rules shared memory out.
-            settings.push(("MM_ERROR_HANDLING", "y".to_owned()));
-        }
-        // System V segments do the job of a small `/dev/shm`, and are not counted against it.
-        let unwanted =
-            [("posix", devices::has_small_dev_shm()), ("cuda_ipc", hardware.without_nvlink)];
-        let unwanted = Vec::from_iter(unwanted.iter().filter(|pair| pair.1).map(|pair| pair.0));
-        if !unwanted.is_empty() {
-            settings.push(("TLS", format!("^{}", unwanted.join(","))));
-        }
-        match &hardware.device {
-            Some(device) => device.enter(),
-            // A process without a GPU of its own must not touch another's.
-            None if *reach != Reach::Everything => {
-                settings.push(("ACC_DEVICES", NO_DEVICES.to_owned()))
-            }
-            None => {}
-        }
-        settings.retain(|(name, _)| env::var_os(format!("UCX_{name}")).is_none());
-        if *reach != Reach::Machine && env::var_os("UCX_TCP_CONN_NB").is_none() {
-            // UCX dials a peer that has vanished again, and would block the async thread meanwhile.
-            settings.extend(CONNECT_IN_BACKGROUND.map(|name| (name, "y".to_owned())));
-        }
-        if let Reach::Network(_) = reach {
-            // Not the user's to change: one killed sender would block a shared worker's queue.
-            settings.push(("SHM_DEVICES", NO_DEVICES.to_owned()));
+        if let Some(device) = &device {
+            device.enter();
         }
         let _gate = Library::enter();
         // Contexts share UCX's lists of components and settings.
         static STARTING: Mutex<()> = Mutex::new(());
         let _alone = STARTING.lock();
-        let handle = match reach {
-            // UCX would warn of the network transports that the user has named and we have left out.
-            Reach::Machine => log::catch(|| init(api, &settings)).0?,
-            _ => log::explained(|| init(api, &settings))?,
-        };
+        let start = || init(api, settings);
+        let handle = if logs_warnings { log::explained(start)? } else { log::catch(start).0? };
         // SAFETY: the context is live, and the stream is open during the call.
         let info = api::printed(|stream| unsafe { (api.ucp_context_print_info)(handle, stream) });
-        let transports = transports(&info);
-        let device = hardware.device.clone().filter(|device| {
-            device.kind() == "host" || transports.contains(&format!("{}_copy", device.kind()))
-        });
-        Ok(Self { api, handle, changing: Mutex::new(()), transports, device })
+        Ok(Self {
+            api,
+            handle,
+            changing: Mutex::new(()),
+            resources: transports::resources(&info),
+            device,
+            host_memory: ptr::null_mut(),
+        })
     }
 
-    pub fn has_shared_memory(&self) -> bool {
-        self.transports.iter().any(|name| SHARED_MEMORY.contains(&name.as_str()))
+    /// Makes one memory handle for all of the host's memory, which every operation then names.
+    ///
+    /// UCX would otherwise make a handle for each rendezvous, and invalidate it if the peer is lost.
+    /// That crashes without a registration cache, and with one it can touch a worker that has gone.
+    /// A handle of the caller's is left alone. This one is free, but only in a context where no
+    /// transport [registers host memory](transports::registers_host_memory).
+    pub fn map_host_memory(&mut self) -> Result<()> {
+        let mask = ucp_mem_map_params_field::UCP_MEM_MAP_PARAM_FIELD_ADDRESS
+            | ucp_mem_map_params_field::UCP_MEM_MAP_PARAM_FIELD_LENGTH
+            | ucp_mem_map_params_field::UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
+        let _gate = Library::enter();
+        log::explained(|| {
+            // SAFETY: the context is live, and the mask names the fields that are set. UCX does
+            // not read or write the range.
+            let status = unsafe {
+                let params = ucp_mem_map_params_t {
+                    field_mask: mask.0.into(),
+                    address: ptr::without_provenance_mut(HOST_ADDRESSES.start),
+                    length: HOST_ADDRESSES.len() as _,
+                    memory_type: ucs_memory_type_t::UCS_MEMORY_TYPE_HOST,
+                    ..api::unset()
+                };
+                (self.api.ucp_mem_map)(self.handle, &params, &raw mut self.host_memory)
+            };
+            self.api.check(status, "map the host's memory")
+        })
+    }
+
+    /// The parameters of a send or a receive.
+    pub(super) fn transfer_params(&self) -> RequestParams {
+        RequestParams::with_memory(self.host_memory)
     }
 }
 
-fn init(api: &Api, settings: &[(&str, String)]) -> Result<ucp_context_h> {
+fn init(api: &Api, settings: &[Setting]) -> Result<ucp_context_h> {
     let (mut config, mut handle) = (ptr::null_mut(), ptr::null_mut());
     // SAFETY: the config is used only between its reading and its release, and UCX copies the
     // strings. The mask names exactly the fields that are set.
@@ -120,7 +113,7 @@ fn init(api: &Api, settings: &[(&str, String)]) -> Result<ucp_context_h> {
         let outcome = settings.iter().try_for_each(|(name, value)| {
             let text = |text: &str| CString::new(text).unwrap_or_default();
             let status = (api.ucp_config_modify)(config, text(name).as_ptr(), text(value).as_ptr());
-            let may_be_unknown = CONNECT_IN_BACKGROUND.contains(name);
+            let may_be_unknown = Context::CONNECT_IN_BACKGROUND.contains(name);
             api.check(status, &format!("set {name}"))
                 .or_else(|error| may_be_unknown.then_some(()).ok_or(error))
         });
@@ -141,23 +134,19 @@ fn init(api: &Api, settings: &[(&str, String)]) -> Result<ucp_context_h> {
     }
 }
 
-/// Reads lines such as `#  resource 2 : md 2 dev 0 flags -- sysv/memory`.
-fn transports(info: &str) -> Vec<String> {
-    let resources = info.lines().filter(|line| line.contains(" resource "));
-    let mut names: Vec<String> = resources
-        .filter_map(|line| line.split_whitespace().find_map(|word| word.split_once('/')))
-        .map(|(transport, _device)| transport.to_owned())
-        .collect();
-    names.sort();
-    names.dedup();
-    names
-}
-
 impl Drop for Context {
     fn drop(&mut self) {
         let _gate = Library::enter();
-        self.device.iter().for_each(|device| device.enter());
-        // SAFETY: every worker holds its context, so none is left.
-        unsafe { (self.api.ucp_cleanup)(self.handle) };
+        if let Some(device) = &self.device {
+            device.enter();
+        }
+        // UCX warns of every registration that a lost peer left in use. That is expected here.
+        // SAFETY: every worker holds its context, so none is left, and no operation.
+        log::at_debug_level(|| unsafe {
+            if !self.host_memory.is_null() {
+                (self.api.ucp_mem_unmap)(self.handle, self.host_memory);
+            }
+            (self.api.ucp_cleanup)(self.handle);
+        });
     }
 }

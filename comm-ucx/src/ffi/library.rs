@@ -4,6 +4,7 @@ use std::error::Error;
 use std::ffi::{CStr, c_int, c_uint};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{env, mem, ptr};
 
@@ -12,9 +13,9 @@ use parking_lot::{RwLock, RwLockReadGuard};
 
 use super::api::Api;
 use super::log;
-use crate::{Result, UcxError, locate};
+use crate::release::Release;
+use crate::{Result, UcxError, locate, rdma};
 
-const OLDEST_VERSION: (c_uint, c_uint) = (1, 12);
 /// The signals that UCX takes when it is loaded.
 const TAKEN_SIGNALS: [c_int; 5] =
     [libc::SIGHUP, libc::SIGILL, libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE];
@@ -23,9 +24,13 @@ const TAKEN_SIGNALS: [c_int; 5] =
 /// must not run under another thread's feet.
 static GATE: RwLock<()> = RwLock::new(());
 
+/// Whether the process will give UCX device memory.
+static EXPECTS_DEVICE: AtomicBool = AtomicBool::new(false);
+
 pub struct Library {
     pub(super) api: Api,
     pub version: String,
+    pub release: Release,
     pub path: PathBuf,
 }
 
@@ -37,6 +42,11 @@ impl Library {
             .get_or_init(|| keeping_signals(|| without_needless_hooks(load)))
             .as_ref()
             .map_err(Clone::clone)
+    }
+
+    /// Says, before UCX is loaded, that it will be given device memory.
+    pub fn expect_device() {
+        EXPECTS_DEVICE.store(true, Ordering::Relaxed);
     }
 
     /// Must be held around calls into the library.
@@ -105,7 +115,7 @@ fn adopt(library: dl::Library, asked: &Path) -> Result<Library> {
         }
     };
     let version = format!("{major}.{minor}.{patch}");
-    if major != OLDEST_VERSION.0 || minor < OLDEST_VERSION.1 {
+    if major != 1 || Release(minor) < Release::OLDEST {
         return Err(UcxError(format!(
             "UCX {version} at {} is not supported; Overhand needs 1.12 or a later 1.x",
             path.display()
@@ -119,7 +129,7 @@ fn adopt(library: dl::Library, asked: &Path) -> Result<Library> {
         libc::atexit(close_gate);
         api
     };
-    Ok(Library { api, version, path })
+    Ok(Library { api, version, release: Release(minor), path })
 }
 
 extern "C" fn close_gate() {
@@ -128,11 +138,13 @@ extern "C" fn close_gate() {
 }
 
 /// While it loads, UCX patches the C library and moves the end of the heap to and fro, as if no other
-/// thread ran. That can unmap what `malloc` has just given out. Only RDMA gains from those hooks.
+/// thread ran. That can unmap what `malloc` has just given out. Those hooks serve the cache of
+/// registered memory, which only RDMA and GPUs have a use for.
 fn without_needless_hooks<T>(load: impl FnOnce() -> T) -> T {
     const MODE: &str = "UCX_MEM_MMAP_HOOK_MODE";
-    let has_rdma = !crate::devices::rdma_devices_in(Path::new("/sys")).is_empty();
-    if has_rdma || env::var_os(MODE).is_some() {
+    let has_gpu_driver = ["/dev/nvidiactl", "/dev/dxg"].iter().any(|node| Path::new(node).exists());
+    let uses_gpu = has_gpu_driver && EXPECTS_DEVICE.load(Ordering::Relaxed);
+    if uses_gpu || !rdma::rdma_devices().is_empty() || env::var_os(MODE).is_some() {
         return load();
     }
     // SAFETY: Rust's readers take a lock. C's can only be upset if the program has added variables

@@ -3,19 +3,40 @@
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
+use parking_lot::Mutex;
 use ucx1_sys::ucs_log_level_t;
 
-use super::context::CONNECT_IN_BACKGROUND;
+use crate::repeats::{Repeats, Source};
 use crate::{Result, UcxError};
 
 const STOP_HERE: c_uint = 0;
 const LINE_BYTES: usize = 1024;
+/// One call's first warnings say what is wrong.
+const MAX_CAUGHT: usize = 64;
+/// One setting, by its names in older and in newer versions. Each version knows one of them.
+pub const CONNECT_IN_BACKGROUND: [&str; 2] = ["CONN_NB", "TCP_CONN_NB"];
 
 static SILENT: AtomicBool = AtomicBool::new(false);
 
+pub struct Warning {
+    source: Source,
+    text: String,
+}
+
+impl Warning {
+    fn log(&self) {
+        static REPEATS: Mutex<Repeats> = Mutex::new(Repeats::new());
+        let line = REPEATS.lock().line_for(self.source, &self.text, Instant::now());
+        if let Some(line) = line {
+            tracing::warn!("UCX: {line}");
+        }
+    }
+}
+
 thread_local! {
-    static CAUGHT: RefCell<Option<Vec<String>>> = const { RefCell::new(None) };
+    static CAUGHT: RefCell<Option<Vec<Warning>>> = const { RefCell::new(None) };
 }
 
 unsafe extern "C" {
@@ -29,28 +50,35 @@ pub fn silence() {
 }
 
 /// Runs `call`, and gives the warnings that UCX had on this thread instead of logging them.
-pub fn catch<T>(call: impl FnOnce() -> T) -> (T, Vec<String>) {
+pub fn catch<T>(call: impl FnOnce() -> T) -> (T, Vec<Warning>) {
     let outer = CAUGHT.replace(Some(Vec::new()));
     let result = call();
     (result, CAUGHT.replace(outer).unwrap_or_default())
 }
 
+/// Runs `call`, whose warnings are expected.
+pub fn at_debug_level(call: impl FnOnce()) {
+    for warning in catch(call).1 {
+        tracing::debug!("UCX: {}", warning.text);
+    }
+}
+
 /// Runs `call`, and adds UCX's warnings to its error: a status alone seldom names the cause.
 pub fn explained<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
     match catch(call) {
-        (Err(error), lines) if !lines.is_empty() => {
-            Err(UcxError(format!("{error} ({})", lines[0])))
+        (Err(error), warnings) if !warnings.is_empty() => {
+            Err(UcxError(format!("{error} ({})", warnings[0].text)))
         }
-        (result, lines) => {
-            lines.iter().for_each(|line| tracing::warn!("UCX: {line}"));
+        (result, warnings) => {
+            warnings.iter().for_each(Warning::log);
             result
         }
     }
 }
 
 pub unsafe extern "C" fn handler(
-    _file: *const c_char,
-    _line: c_uint,
+    file: *const c_char,
+    line_number: c_uint,
     _function: *const c_char,
     level: c_uint,
     _component: *const c_void,
@@ -78,11 +106,15 @@ pub unsafe extern "C" fn handler(
         if level > ucs_log_level_t::UCS_LOG_LEVEL_WARN as c_uint {
             return tracing::info!("UCX: {line}");
         }
-        let keep = |caught: &RefCell<Option<Vec<String>>>| {
-            caught.borrow_mut().as_mut().map(|lines| lines.push(line.to_string()))
-        };
-        if CAUGHT.try_with(keep).ok().flatten().is_none() {
-            tracing::warn!("UCX: {line}");
+        let warning = Warning { source: (file.addr(), line_number), text: line.into_owned() };
+        if CAUGHT.try_with(|caught| caught.borrow().is_some()).unwrap_or(false) {
+            CAUGHT.with_borrow_mut(|caught| {
+                if let Some(caught) = caught.as_mut().filter(|caught| caught.len() < MAX_CAUGHT) {
+                    caught.push(warning);
+                }
+            });
+        } else {
+            warning.log();
         }
     });
     STOP_HERE

@@ -6,6 +6,6 @@ mod library;
 mod log;
 mod worker;
 
-pub use context::{Context, Reach};
+pub use context::{Context, Setting};
 pub use library::Library;
 pub use worker::{Arrival, Endpoint, Receiving, Sending, Worker};

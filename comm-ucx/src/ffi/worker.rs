@@ -23,9 +23,10 @@ use ucx1_sys::{
     ucs_thread_mode_t,
 };
 
-use super::api::{self, Api};
+use super::api::{self, Api, RequestParams};
 use super::{Context, Library, log};
 use crate::limits::QUARANTINE;
+use crate::transports::{self, Lanes};
 use crate::{Result, UcxError};
 
 /// Progress calls that let abandoned operations finish before the worker goes.
@@ -143,8 +144,7 @@ impl Worker {
         Ok(Self { api, handle, context, endpoints, endpoints_made: 0, failures, abandoned })
     }
 
-    /// The device whose memory the worker can use.
-    pub fn device(&self) -> Option<&Arc<dyn DeviceMemory>> {
+    fn device(&self) -> Option<&Arc<dyn DeviceMemory>> {
         self.context.device.as_ref()
     }
 
@@ -245,10 +245,12 @@ impl Worker {
     }
 
     /// The transports that carry the endpoint's data.
-    pub fn lanes(&mut self, endpoint: Endpoint) -> Vec<String> {
-        let Some(&handle) = self.endpoints.get(&endpoint) else { return Vec::new() };
+    pub fn lanes(&mut self, endpoint: Endpoint) -> Lanes {
+        let Some(&handle) = self.endpoints.get(&endpoint) else { return Lanes::default() };
         // SAFETY: the endpoint is live, and the stream is open during the call.
-        data_lanes(&api::printed(|stream| unsafe { (self.api.ucp_ep_print_info)(handle, stream) }))
+        let printout =
+            api::printed(|stream| unsafe { (self.api.ucp_ep_print_info)(handle, stream) });
+        transports::lanes(&printout)
     }
 
     /// Closes an endpoint that has failed, and gives it with the cause.
@@ -289,9 +291,10 @@ impl Worker {
         sending: &mut Sending,
     ) -> Result<()> {
         let &handle = self.endpoints.get(&to).ok_or(UcxError("UCX lost the peer".to_owned()))?;
+        let params = self.context.transfer_params();
         // SAFETY: the endpoint is live, and `sending` keeps the chunk until its request is done.
         let returned = unsafe {
-            (self.api.ucp_tag_send_nbx)(handle, chunk.as_ptr(), chunk.len(), tag, &api::unset())
+            (self.api.ucp_tag_send_nbx)(handle, chunk.as_ptr(), chunk.len(), tag, &params)
         };
         if let Some(request) = self.api.posted(returned, "send")? {
             sending.in_flight.push_back((Request(request), ManuallyDrop::new(chunk)));
@@ -344,7 +347,7 @@ impl Worker {
                 target,
                 len,
                 arrival.message,
-                &api::unset(),
+                &self.context.transfer_params(),
             )
         };
         let request = self.api.posted(returned, "receive")?;
@@ -371,7 +374,8 @@ impl Worker {
         // SAFETY: with a length of 0, nothing is written.
         let returned = unsafe {
             let nowhere = NonNull::dangling().as_ptr();
-            (self.api.ucp_tag_msg_recv_nbx)(self.handle, nowhere, 0, arrival.message, &api::unset())
+            let params = RequestParams::with_memory(ptr::null_mut());
+            (self.api.ucp_tag_msg_recv_nbx)(self.handle, nowhere, 0, arrival.message, &params)
         };
         self.forget(returned);
     }
@@ -427,29 +431,12 @@ fn finished(api: &Api, request: &Request) -> Option<i8> {
     }
 }
 
-/// Reads lines such as `#  lane[0]:  2:sysv/memory.0 md[2] -> md[2]/sysv am am_bw#0 keepalive`.
-fn data_lanes(info: &str) -> Vec<String> {
-    let mut lanes = Vec::new();
-    for line in info.lines().filter(|line| line.contains("lane[")) {
-        let mut words = line.split_whitespace();
-        let transport = words.find_map(|word| Some(word.split_once('/')?.0.rsplit_once(':')?.1));
-        let carries_data =
-            words.any(|word| ["am", "rma", "tag"].iter().any(|use_| word.starts_with(use_)));
-        if let Some(name) =
-            transport.filter(|name| carries_data && !lanes.iter().any(|lane| lane == name))
-        {
-            lanes.push(name.to_owned());
-        }
-    }
-    lanes
-}
-
 impl Drop for Worker {
     fn drop(&mut self) {
         let _gate = Library::enter();
         self.enter_device();
         // UCX warns of every operation that a lost peer left unfinished. That is expected here.
-        let ((), lines) = log::catch(|| {
+        log::at_debug_level(|| {
             // UCX does not wait for the copies that it has started on a device.
             let device = self.device().filter(|_| !self.abandoned.is_empty()).cloned();
             for _ in 0..SETTLING_CALLS {
@@ -474,19 +461,5 @@ impl Drop for Worker {
                 (self.api.ucp_worker_destroy)(self.handle);
             }
         });
-        lines.iter().for_each(|line| tracing::debug!("UCX: {line}"));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_lanes_that_carry_data_are_named() {
-        let info = "#  peer: <no debug data>\n\
-            #  lane[0]:  7:rc_mlx5/mlx5_0:1.0 md[4] -> md[4]/ib/sysdev[255] rma_bw#0 am am_bw#0\n\
-            #  lane[1]: 12:rc_mlx5/mlx5_1:1.0 md[5] -> md[5]/ib/sysdev[255] rma_bw#1\n\
-            #  lane[2]:  1:tcp/ib0.0 md[1] -> md[1]/tcp/sysdev[255] keepalive wireup\n\
-            #  lane[3]:  9:cuda_ipc/cuda.0 md[6] -> md[6]/cuda_ipc/sysdev[255] rma_bw#2\n";
-        assert_eq!(super::data_lanes(info), ["rc_mlx5", "cuda_ipc"]);
     }
 }

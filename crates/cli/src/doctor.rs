@@ -52,10 +52,8 @@ pub async fn run(args: DoctorArgs) -> Result<Report, Error> {
     lines.push(format!("RDMA ports  {}", list(rdma.iter().map(String::as_str).collect())));
     lines
         .push(format!("GPUs        {}", list(gpus.iter().map(|gpu| gpu.model.as_str()).collect())));
-    let mut advice = ucx
-        .as_ref()
-        .map(|ucx| advise_on_machine(ucx, !rdma.is_empty(), !gpus.is_empty()))
-        .unwrap_or_default();
+    let mut advice =
+        ucx.as_ref().map(|ucx| advise_on_machine(ucx, !gpus.is_empty())).unwrap_or_default();
     let mut peer = serde_json::Value::Null;
     if let Some(address) = &args.address {
         let (comm, handshake_ms, round_trip_us) =
@@ -99,23 +97,20 @@ async fn measure(args: &DoctorArgs, address: &Address) -> Result<(CommInfo, f64,
     Ok((comm.info().clone(), handshake_ms, trips.get(trips.len() / 2).copied().unwrap_or_default()))
 }
 
-fn advise_on_machine(ucx: &UcxInfo, has_rdma: bool, has_gpus: bool) -> Vec<String> {
+fn advise_on_machine(ucx: &UcxInfo, has_gpus: bool) -> Vec<String> {
     let lacks = |prefixes: &[&str]| {
         !ucx.transports.iter().any(|name| prefixes.iter().any(|prefix| name.starts_with(prefix)))
     };
     let other = "point OVERHAND_UCX_LIB at the site's UCX, or at conda-forge's";
     let advice = [
         (
-            has_rdma && lacks(&["rc", "dc", "ud", "srd"]),
-            format!("this UCX cannot use the machine's RDMA ports; {other}"),
-        ),
-        (
             has_gpus && lacks(&["cuda"]),
             format!("this UCX has no CUDA transports, so it cannot use NVLink; {other}"),
         ),
         (lacks(&["sysv", "posix"]), "UCX has no shared memory here; check UCX_TLS".to_owned()),
     ];
-    advice.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect()
+    let advice = advice.into_iter().filter_map(|(applies, text)| applies.then_some(text));
+    ucx.advice.iter().cloned().chain(advice).collect()
 }
 
 fn advise_on_path(comm: &CommInfo, round_trip_us: f64, has_rdma: bool) -> Vec<String> {

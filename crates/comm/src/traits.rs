@@ -91,8 +91,11 @@ pub struct CommInfo {
     pub peer_role: Role,
     /// `ucx`, `tcp`, `tls`, or another backend's name.
     pub transport: String,
-    /// UCX's own transports, such as `sysv` or `rc_mlx5`. Empty without UCX.
+    /// UCX's own transports, such as `sysv` or `rc_mlx5`, that carry host frames. Empty without UCX.
     pub lanes: Vec<String>,
+    /// Those that carry device frames, such as `cuda_ipc`. Empty if those go by way of the host.
+    #[doc(hidden)]
+    pub device_lanes: Vec<String>,
     /// Why the comm is not on UCX, if UCX was asked for.
     pub fallback: Option<String>,
 }
@@ -101,12 +104,32 @@ impl CommInfo {
     /// The description of a comm that has no lanes and did not fall back.
     pub fn new(transport: &str, local: Address, peer: Address, peer_role: Role) -> Self {
         let transport = transport.to_owned();
-        Self { local, peer, peer_role, transport, lanes: Vec::new(), fallback: None }
+        Self {
+            local,
+            peer,
+            peer_role,
+            transport,
+            lanes: Vec::new(),
+            device_lanes: Vec::new(),
+            fallback: None,
+        }
+    }
+
+    /// The lanes of device frames, or those of host frames.
+    #[doc(hidden)]
+    pub fn lanes_of(&self, on_device: bool) -> &[String] {
+        if on_device && !self.device_lanes.is_empty() { &self.device_lanes } else { &self.lanes }
     }
 
     /// The transport with its lanes, such as `ucx/sysv+cma`.
     pub fn path(&self) -> String {
-        match self.lanes.as_slice() {
+        self.path_of(false)
+    }
+
+    /// The [`path`](Self::path) of device frames, or that of host frames.
+    #[doc(hidden)]
+    pub fn path_of(&self, on_device: bool) -> String {
+        match self.lanes_of(on_device) {
             [] => self.transport.clone(),
             lanes => format!("{}/{}", self.transport, lanes.join("+")),
         }

@@ -1,7 +1,7 @@
 //! The built-in backends. Each makes its comms on a socket, in the same steps.
 
 use std::collections::HashSet;
-use std::net::IpAddr;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use overhand_comm::handshake::{self, Greeted, PeerInfo, Side};
@@ -30,6 +30,13 @@ struct Shared {
     warned: Mutex<HashSet<String>>,
 }
 
+/// A socket whose peer has proved the token.
+pub struct Authenticated {
+    greeted: Greeted,
+    local: SocketAddr,
+    peer: SocketAddr,
+}
+
 impl SocketBackend {
     pub fn new(scheme: &'static str, role: Role, settings: Settings) -> Self {
         let upgrader = (scheme == "ucx").then(|| Upgrader::new(&settings));
@@ -44,50 +51,56 @@ impl SocketBackend {
         self.0.upgrader.as_ref().map_or(0, Upgrader::shared_memory_comms)
     }
 
-    /// Takes a connected socket through TLS, the handshake and the move onto UCX.
-    pub async fn establish(&self, socket: TcpStream, side: Side) -> Result<Connection> {
-        let Shared { scheme, role, settings, upgrader, .. } = &*self.0;
+    pub fn pinned_bytes(&self) -> u64 {
+        self.0.upgrader.as_ref().map_or(0, Upgrader::pinned_bytes)
+    }
+
+    /// Takes a connected socket through TLS and the proofs of the token.
+    pub async fn authenticate(&self, socket: TcpStream, side: Side) -> Result<Authenticated> {
+        let Shared { role, settings, upgrader, .. } = &*self.0;
         let (local, peer) = socket.ends().map_err(|error| Error::Unreachable(error.to_string()))?;
         overhand_comm_tcp::tune(&socket, settings.limits.stall)?;
-        let stream: Box<dyn Stream> = match &settings.tls {
-            None => Box::new(socket),
+        let (stream, binding): (Box<dyn Stream>, _) = match &settings.tls {
+            None => (Box::new(socket), None),
             Some(tls) => {
-                overhand_rt::timeout(settings.limits.handshake_step, tls.secure(socket, side))
-                    .await
-                    .ok_or(Error::Unreachable(
-                        "the peer was silent in the TLS handshake".to_owned(),
-                    ))??
+                let securing = tls.secure_and_bind(socket, side);
+                let secured = overhand_rt::timeout(settings.limits.handshake_step, securing).await;
+                let silent = Error::Unreachable("the peer was silent in the TLS handshake".into());
+                let (stream, binding) = secured.ok_or(silent)??;
+                (stream, Some(binding))
             }
         };
         let mut ours = PeerInfo::new(*role, settings.limits, upgrader.is_some());
         ours.upgrade_required = ours.upgrade && !settings.fallback;
+        let device = settings.device.clone();
         let greeted =
-            handshake::greet(stream, side, &settings.token, ours, settings.device.clone()).await?;
-        let info = CommInfo::new(
+            handshake::greet_bound(stream, binding, side, &settings.token, ours, device).await?;
+        Ok(Authenticated { greeted, local, peer })
+    }
+
+    /// Starts the comm: on UCX if both sides want that and it works, and otherwise on the socket.
+    pub async fn start(&self, authenticated: Authenticated) -> Result<Connection> {
+        // Some UCX builds abort the process if an endpoint is closed while it is still connecting.
+        // So these steps, which have deadlines, run to their end even if the caller gives up.
+        let (backend, (done, connection)) = (self.clone(), futures_channel::oneshot::channel());
+        overhand_rt::spawn(async move { _ = done.send(backend.upgrade(authenticated).await) })
+            .detach();
+        connection.await.unwrap_or(Err(Error::Aborted))
+    }
+
+    async fn upgrade(&self, authenticated: Authenticated) -> Result<Connection> {
+        let Authenticated { mut greeted, local, peer } = authenticated;
+        let Shared { scheme, settings, upgrader, .. } = &*self.0;
+        let mut info = CommInfo::new(
             if settings.tls.is_some() { "tls" } else { "tcp" },
             Address::of_socket(scheme, local),
             Address::of_socket(scheme, peer),
             greeted.peer().role,
         );
-        // Some UCX builds abort the process if an endpoint is closed while it is still connecting.
-        // So these steps, which have deadlines, run to their end even if the caller gives up.
-        let (backend, (done, connection)) = (self.clone(), futures_channel::oneshot::channel());
-        overhand_rt::spawn(async move {
-            _ = done.send(backend.upgrade(greeted, info, local.ip()).await)
-        })
-        .detach();
-        connection.await.unwrap_or(Err(Error::Aborted))
-    }
-
-    async fn upgrade(
-        &self,
-        mut greeted: Greeted,
-        mut info: CommInfo,
-        local: IpAddr,
-    ) -> Result<Connection> {
-        let Shared { settings, upgrader, .. } = &*self.0;
         let outcome = match upgrader {
-            Some(upgrader) if greeted.peer().upgrade => upgrader.run(&mut greeted, local).await?,
+            Some(upgrader) if greeted.peer().upgrade => {
+                upgrader.run(&mut greeted, local.ip(), peer.ip()).await?
+            }
             Some(_) => Outcome::Stay("the peer uses tcp://".to_owned()),
             None if greeted.peer().upgrade_required => {
                 Outcome::Stay("this side uses tcp://".to_owned())
@@ -95,8 +108,10 @@ impl SocketBackend {
             None => return Ok(session::start(greeted, None, info)),
         };
         match outcome {
-            Outcome::Move { path, lanes } => {
-                (info.transport, info.lanes) = ("ucx".to_owned(), lanes);
+            Outcome::Move { path, lanes, device_lanes } => {
+                info.transport = "ucx".to_owned();
+                info.lanes = lanes;
+                info.device_lanes = device_lanes;
                 Ok(session::start(greeted, Some(path), info))
             }
             Outcome::Stay(reason)
@@ -121,7 +136,8 @@ impl SocketBackend {
 #[async_trait]
 impl Connector for SocketBackend {
     async fn connect(&self, address: &Address) -> Result<Connection> {
-        self.establish(overhand_comm_tcp::dial(address).await?, Side::Connector).await
+        let socket = overhand_comm_tcp::dial(address).await?;
+        self.start(self.authenticate(socket, Side::Connector).await?).await
     }
 }
 

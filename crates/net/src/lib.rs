@@ -7,6 +7,7 @@ mod interfaces;
 mod link;
 mod listener;
 mod outbox;
+mod pending;
 mod pool;
 mod registry;
 pub mod scheduler_file;
@@ -33,4 +34,8 @@ pub struct UcxInfo {
     pub path: std::path::PathBuf,
     /// What it can use on this machine, under the present settings.
     pub transports: Vec<String>,
+    /// What is wrong with the library or with RDMA here, and what to do about it.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub advice: Vec<String>,
 }

@@ -44,7 +44,11 @@ pub struct Link<Request, Reply> {
 }
 
 impl<Request: Serialize, Reply: DeserializeOwned + Send + 'static> Link<Request, Reply> {
-    pub(crate) fn new(Connection { mut reader, writer }: Connection) -> Self {
+    /// `fallback` is why the comm was dialled over TCP, if UCX was wanted.
+    pub(crate) fn new(
+        Connection { mut reader, writer }: Connection,
+        fallback: Option<String>,
+    ) -> Self {
         let calls = Arc::new(Mutex::new(Calls { made: 0, waiting: HashMap::new(), failure: None }));
         let (stop, stopped) = async_channel::bounded(1);
         let shared = calls.clone();
@@ -57,7 +61,8 @@ impl<Request: Serialize, Reply: DeserializeOwned + Send + 'static> Link<Request,
             shared.lock().fail(error);
             reader.abort();
         });
-        let info = writer.info().clone();
+        let mut info = writer.info().clone();
+        info.fallback = fallback.or(info.fallback);
         Self { info, writer: writer.into(), calls, stop, _reading: reading, _request: PhantomData }
     }
 

@@ -1,16 +1,17 @@
 //! Accepts sockets, and runs each handshake in its own task so that none can hold up another.
 
-use std::sync::Arc;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use async_channel::{Receiver, Sender};
-use async_lock::Semaphore;
 use futures_lite::{AsyncWriteExt, future};
 use overhand_comm::handshake::{self, Side};
 use overhand_comm::{Address, Connection, Error, Listener, Result, async_trait};
 use overhand_rt::{Task, TcpListener, TcpStream};
+use rustix::process::{Resource, getrlimit};
 
 use crate::backend::SocketBackend;
+use crate::pending::{PendingHandshakes, Place};
 
 /// The pause after a failed accept, which mostly means that descriptors have run out.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
@@ -40,8 +41,10 @@ impl Listener for SocketListener {
 }
 
 async fn accept(backend: SocketBackend, listener: TcpListener, ready: Sender<Connection>) {
-    let limit = backend.settings().limits.pending_handshakes;
-    let pending = Arc::new(Semaphore::new(limit));
+    // Strangers must not take every descriptor either.
+    let descriptors = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |most| most as usize);
+    let limit = backend.settings().limits.pending_handshakes.min(descriptors / 2);
+    let pending = PendingHandshakes::new(limit);
     loop {
         let mut socket = match listener.accept().await {
             Ok(socket) => socket,
@@ -51,7 +54,8 @@ async fn accept(backend: SocketBackend, listener: TcpListener, ready: Sender<Con
                 continue;
             }
         };
-        let Some(permit) = pending.try_acquire_arc() else {
+        let Ok((_, peer)) = socket.ends() else { continue };
+        let Some(mut place) = pending.admit(peer.ip()) else {
             // A TLS client would take the words for a refusal. It retries after a hang-up too.
             if backend.settings().tls.is_none() {
                 future::poll_once(socket.write_all(&handshake::busy(limit))).await;
@@ -60,19 +64,40 @@ async fn accept(backend: SocketBackend, listener: TcpListener, ready: Sender<Con
         };
         let (backend, ready) = (backend.clone(), ready.clone());
         overhand_rt::spawn(async move {
-            future::or(greet(&backend, socket, &ready), ready.closed()).await;
-            drop(permit);
+            let serve = async {
+                match establish(&backend, socket, &mut place).await {
+                    Ok(connection) => _ = ready.send(connection).await,
+                    Err(error) => log_failure(peer, &error),
+                }
+            };
+            future::or(serve, ready.closed()).await;
         })
         .detach();
+        // In a flood, the handshakes must get their turns before they are the oldest.
+        overhand_rt::yield_now().await;
     }
 }
 
-async fn greet(backend: &SocketBackend, socket: TcpStream, ready: &Sender<Connection>) {
-    let Ok((_, peer)) = socket.ends() else { return };
-    match backend.establish(socket, Side::Listener).await {
-        Ok(connection) => _ = ready.send(connection).await,
+fn log_failure(peer: SocketAddr, error: &Error) {
+    match error {
+        Error::Aborted => tracing::debug!("dropped the peer at {peer} for a newer one"),
         // Port checks and clients that give up are no cause for alarm.
-        Err(error @ Error::Unreachable(_)) => tracing::info!("dropped the peer at {peer}: {error}"),
-        Err(error) => tracing::warn!("dropped the peer at {peer}: {error}"),
+        Error::Unreachable(_) => tracing::info!("dropped the peer at {peer}: {error}"),
+        _ => tracing::warn!("dropped the peer at {peer}: {error}"),
     }
+}
+
+/// Fails with `Aborted` if the place goes to a newcomer first.
+async fn establish(
+    backend: &SocketBackend,
+    socket: TcpStream,
+    place: &mut Place,
+) -> Result<Connection> {
+    let evicted = async {
+        place.evicted().await;
+        Err(Error::Aborted)
+    };
+    let authenticated = future::or(backend.authenticate(socket, Side::Listener), evicted).await?;
+    place.keep();
+    backend.start(authenticated).await
 }

@@ -1,7 +1,7 @@
 //! One link for each peer, dialled on first use and again after it fails.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_lock::Semaphore;
 use dashmap::DashMap;
@@ -23,14 +23,40 @@ const DIAL_TURN: Duration = Duration::from_secs(5);
 /// A peer whose link has just failed gets this share of the patience, so a cut is soon certain.
 const REDIAL_SHARE: u32 = 4;
 
+/// What a dial over UCX gets besides its patience: the time to find that only the socket works.
+const FALLBACK_TIME: Duration = Duration::from_secs(3);
+
+/// Two failures of UCX that are further apart than this are taken for separate accidents.
+const FAILURE_MEMORY: Duration = Duration::from_secs(300);
+
 type Dial<T> = Shared<BoxFuture<'static, Result<Arc<T>>>>;
 
 struct Entry<Request, Reply> {
     link: Dial<Link<Request, Reply>>,
     /// Closing it ends a dial that is under way.
     dialling: async_channel::Sender<()>,
-    /// UCX stalled on an earlier link, though its socket lived.
-    avoids_ucx: bool,
+    history: UcxHistory,
+}
+
+/// How UCX has fared on the earlier links to one peer.
+#[derive(Clone, Default)]
+struct UcxHistory {
+    last_failure: Option<Instant>,
+    /// Why links are now dialled over TCP.
+    fallback: Option<String>,
+}
+
+impl UcxHistory {
+    /// A handshake's probe cannot find a fault that shows only under load. So UCX is given up once it
+    /// has stalled while its socket lived, or has failed twice in a short time.
+    fn on_failure(&mut self, error: &Error) {
+        if matches!(error, Error::Stalled(_)) {
+            self.fallback = Some("UCX stalled on an earlier link to the peer".to_owned());
+        } else if self.last_failure.is_some_and(|last| last.elapsed() < FAILURE_MEMORY) {
+            self.fallback = Some("UCX failed on two earlier links to the peer".to_owned());
+        }
+        self.last_failure = Some(Instant::now());
+    }
 }
 
 /// Links to peers, by address.
@@ -62,7 +88,7 @@ where
             let mut entry = self
                 .entries
                 .entry(address.clone())
-                .or_insert_with(|| self.dial(address, false, self.patience));
+                .or_insert_with(|| self.dial(address, UcxHistory::default(), self.patience));
             let failure = match entry.link.clone().now_or_never() {
                 Some(Ok(link)) => {
                     link.failure().map(|error| (error, link.info().transport == "ucx"))
@@ -71,13 +97,14 @@ where
                 None => None,
             };
             if let Some((error, on_ucx)) = failure {
-                let stalled =
-                    on_ucx && matches!(error, Error::Stalled(_)) && self.registry.fallback;
-                if stalled {
-                    tracing::warn!("using TCP instead of UCX to {address}: {error}");
+                let mut history = entry.history.clone();
+                if on_ucx && self.registry.fallback {
+                    history.on_failure(&error);
+                    if history.fallback.is_some() {
+                        tracing::warn!("using TCP instead of UCX to {address}: {error}");
+                    }
                 }
-                *entry =
-                    self.dial(address, stalled || entry.avoids_ucx, self.patience / REDIAL_SHARE);
+                *entry = self.dial(address, history, self.patience / REDIAL_SHARE);
             }
             entry.link.clone()
         };
@@ -101,13 +128,16 @@ where
     fn dial(
         &self,
         address: &Address,
-        avoids_ucx: bool,
+        history: UcxHistory,
         patience: Duration,
     ) -> Entry<Request, Reply> {
         let (registry, mut address) = (self.registry.clone(), address.clone());
-        if avoids_ucx {
+        let fallback = history.fallback.clone();
+        if fallback.is_some() {
             address.scheme = "tcp".to_owned();
         }
+        let patience =
+            if address.scheme == "ucx" { patience.saturating_add(FALLBACK_TIME) } else { patience };
         let (dialling, evicted) = async_channel::bounded(1);
         let turns = self.turns.clone();
         let dial = async move {
@@ -129,8 +159,8 @@ where
         let link = overhand_rt::spawn(async move {
             let evicted = evicted.recv().map(|_| Err(Error::Aborted));
             let connection = future::or(evicted, dial).await?;
-            Ok(Arc::new(Link::new(connection)))
+            Ok(Arc::new(Link::new(connection, fallback)))
         });
-        Entry { link: link.boxed().shared(), dialling, avoids_ucx }
+        Entry { link: link.boxed().shared(), dialling, history }
     }
 }

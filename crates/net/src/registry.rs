@@ -37,6 +37,12 @@ pub struct Settings {
     pub infiniband: bool,
     /// Where device frames arrive. Without it, they arrive as host frames.
     pub device: Option<Arc<dyn DeviceMemory>>,
+    /// The user has asked for RDMA, so it is used even on a release of UCX where it is not safe.
+    #[doc(hidden)]
+    pub insists_on_rdma: bool,
+    /// The part of a worker's memory limit from which RDMA's pinned memory is taken.
+    #[doc(hidden)]
+    pub pinnable_bytes: Option<u64>,
 }
 
 impl Settings {
@@ -53,6 +59,8 @@ impl Settings {
             nvlink: true,
             infiniband: true,
             device: None,
+            insists_on_rdma: false,
+            pinnable_bytes: None,
             max_shared_memory_comms: Self::DEFAULT_SHARED_MEMORY_COMMS,
         }
     }
@@ -104,6 +112,12 @@ impl Registry {
     /// How many comms use UCX's shared memory now.
     pub fn shared_memory_comms(&self) -> usize {
         self.ucx.as_ref().map_or(0, SocketBackend::shared_memory_comms)
+    }
+
+    /// The memory that RDMA has pinned now.
+    #[doc(hidden)]
+    pub fn pinned_bytes(&self) -> u64 {
+        self.ucx.as_ref().map_or(0, SocketBackend::pinned_bytes)
     }
 
     /// Adds a backend, or replaces the one that has its scheme.

@@ -76,7 +76,7 @@ pub struct Peer {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Hello {
     /// The peer is a worker.
-    Worker(worker::WorkerInfo),
+    Worker(Box<worker::WorkerInfo>),
     /// The peer is a client.
     Client,
 }

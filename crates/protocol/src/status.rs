@@ -129,9 +129,15 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    /// Counts bytes that were sent on a comm.
+    /// Counts bytes that were sent on a comm, from host memory.
     pub fn count(&mut self, comm: &CommInfo, bytes: u64) {
-        let lane = match comm.lanes.join("+") {
+        self.count_frames(comm, false, bytes);
+    }
+
+    /// Counts bytes that were sent on a comm, from a device's memory or from the host's.
+    #[doc(hidden)]
+    pub fn count_frames(&mut self, comm: &CommInfo, on_device: bool, bytes: u64) {
+        let lane = match comm.lanes_of(on_device).join("+") {
             lanes if lanes.is_empty() => comm.transport.clone(),
             // Apart from the socket's.
             lanes if lanes == "tcp" => "ucx_tcp".to_owned(),

@@ -20,6 +20,10 @@ pub struct WorkerInfo {
     pub name: String,
     /// Where others reach it.
     pub address: Address,
+    /// What its comms have shown so far: `ucx`, `tcp` or `tls`.
+    pub transport: String,
+    /// Why that is not UCX, if UCX was asked for.
+    pub fallback: Option<String>,
     /// Its process, on its own machine.
     pub pid: u32,
     /// Its GPU.

@@ -192,6 +192,11 @@ impl Job {
                 phase.seconds.max(group.span.map_or(0.0, |(from, to)| (to - from).as_secs_f64()));
         }
         let shares = phases.iter().map(|phase| phase.done as f64 / phase.total as f64);
+        let mut traffic = self.traffic.clone();
+        if traffic.transports.is_empty() {
+            // No shard has left its worker, so name what would have carried one.
+            traffic.add(self.members.transports.clone());
+        }
         JobStatus {
             id: self.id,
             name: self.name.clone(),
@@ -206,7 +211,7 @@ impl Job {
                 .count(),
             workers_lost: self.members.lost,
             error: self.error.clone(),
-            traffic: self.traffic.clone(),
+            traffic,
         }
     }
 }

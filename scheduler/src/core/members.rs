@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use overhand_protocol::client::TaskNews;
 use overhand_protocol::worker::{JobStart, ToWorker};
-use overhand_protocol::{Failure, Role, RunId, TaskId, WorkerId, code};
+use overhand_protocol::{Failure, Role, RunId, TaskId, Traffic, WorkerId, code};
 
 use super::job::Job;
 use super::tasks::State;
@@ -42,6 +42,8 @@ pub struct Members {
     pub lost: u32,
     /// The workers with a GPU that have ever been ready.
     pub with_gpu: BTreeSet<WorkerId>,
+    /// The transports of the workers that have ever been ready, with no bytes.
+    pub transports: Traffic,
     doubts: Vec<Doubt>,
     /// By reporter and suspect: how often the link has failed, and the last run that had begun by then.
     /// The runs up to it shared that one failure.
@@ -61,6 +63,7 @@ impl Members {
             ready: BTreeSet::new(),
             lost: 0,
             with_gpu: BTreeSet::new(),
+            transports: Traffic::default(),
             doubts: Vec::new(),
             link_failures: BTreeMap::new(),
             accusers: BTreeSet::new(),
@@ -137,9 +140,14 @@ impl Job {
             Ok(()) => {
                 self.members.preparing.remove(&worker);
                 self.members.ready.insert(worker);
-                let has_gpu =
-                    cluster.workers.get(&worker).is_some_and(|of| of.info.device.is_some());
-                self.members.with_gpu.extend(has_gpu.then_some(worker));
+                if let Some(Worker { info, .. }) = cluster.workers.get(&worker) {
+                    self.members.with_gpu.extend(info.device.is_some().then_some(worker));
+                    self.members.transports.add(Traffic {
+                        transports: [info.transport.clone()].into(),
+                        fallbacks: info.fallback.iter().map(|why| (why.clone(), 0)).collect(),
+                        ..Traffic::default()
+                    });
+                }
                 self.has_newcomers |= self.members.started();
                 cluster.wake(worker);
             }

@@ -74,6 +74,8 @@ impl Simulation {
             },
         );
         let info = WorkerInfo {
+            transport: "tcp".to_owned(),
+            fallback: None,
             name: id.to_string(),
             address: format!("node{id}").parse().unwrap(),
             pid: 0,

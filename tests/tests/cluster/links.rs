@@ -2,7 +2,7 @@
 
 use overhand_tests::cluster::Cluster;
 use overhand_tests::network::Network;
-use overhand_tests::peer::Rig;
+use overhand_tests::peer::{Carrier, Rig};
 use overhand_tests::{skip, wait_until};
 
 use crate::trial::{JOBS, Trial, wait_for_start};
@@ -43,4 +43,16 @@ fn a_job_outlives_a_workers_network(rig: &Rig) {
     network.set_plugged(1, true);
     wait_until("it to join again", || cluster.workers[1].log().matches(" joined ").count() == 2);
     trial.assert_same_files();
+}
+
+#[test]
+#[cfg_attr(not(feature = "ucx"), ignore = "built without UCX")]
+fn a_job_that_sends_nothing_names_the_workers_transport_and_not_the_clients() {
+    let rig = Rig::new(Carrier::SharedMemory);
+    let mut cluster = Cluster::with_workers(&rig, 2);
+    drop(cluster.workers.pop());
+    cluster.scheduler.wait_for_log("worker w1 left");
+    cluster.address = cluster.address.replace("ucx:", "tcp:");
+    let summary = Trial::new(&rig, &cluster, JOBS[0]).calm;
+    assert!(summary["bytes_sent"] == 0 && summary["transport"] == "ucx", "{summary}");
 }

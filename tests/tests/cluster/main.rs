@@ -21,6 +21,10 @@ macro_rules! on_both_transports {
 }
 
 mod chaos;
+#[cfg(feature = "ucx")]
+mod firewall;
+#[cfg(feature = "ucx")]
+mod kills;
 mod links;
 mod losses;
 mod membership;

@@ -1,10 +1,14 @@
 //! A peer's death is noticed, and harms no other comm.
 
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
-use overhand_tests::peer::Rig;
-use overhand_tests::process::Signal;
-use overhand_tests::{on_every_carrier, scale};
+use overhand_tests::peer::{Carrier, Peer, Rig};
+use overhand_tests::process::{Signal, descriptors};
+use overhand_tests::{on_every_carrier, scale, wait_until};
+
+use crate::greeting::raw;
 
 on_every_carrier!(
     a_peer_killed_in_mid_transfer_is_lost_and_others_carry_on,
@@ -12,18 +16,22 @@ on_every_carrier!(
 );
 
 fn a_peer_killed_in_mid_transfer_is_lost_and_others_carry_on(rig: &Rig) {
-    const LEN: usize = 64 << 20;
+    kill_in_mid_transfer(rig, 64 << 20);
+}
+
+/// Kills senders and receivers in turn.
+fn kill_in_mid_transfer(rig: &Rig, len: usize) {
     let (mut survivor, mut third) = (rig.peer(""), rig.peer(""));
     rig.join(&mut third, &mut survivor, "other");
     for round in 0..scale(2, 20) {
         let mut victim = rig.peer("");
         rig.join(&mut victim, &mut survivor, "c");
         if round % 2 == 0 {
-            victim.ok(&format!("stream c {LEN}"));
+            victim.ok(&format!("stream c {len}"));
             survivor.ok("receive c");
             survivor.begin("drain c");
         } else {
-            survivor.begin(&format!("flood c {LEN}"));
+            survivor.begin(&format!("flood c {len}"));
             victim.ok("receive c");
             victim.ok("sink c");
         }
@@ -57,4 +65,94 @@ fn a_killed_or_stopped_sender_blocks_nobody_else(rig: &Rig) {
             assert_eq!(receiver.ok("receive other"), len, "round {round}");
         }
     }
+}
+
+/// Sites set these for other programs. Each changes what UCX does when it aborts a transfer.
+#[test]
+#[cfg_attr(not(feature = "ucx"), ignore = "built without UCX")]
+fn a_peer_killed_in_mid_transfer_is_lost_whatever_the_sites_settings() {
+    let settings = [
+        ("UCX_MEM_MMAP_HOOK_MODE", "reloc"),
+        ("UCX_MEM_EVENTS", "n"),
+        ("UCX_RNDV_THRESH", "1"),
+        ("UCX_RNDV_SCHEME", "put_zcopy"),
+        ("UCX_PROTO_ENABLE", "n"),
+    ];
+    for (name, value) in settings {
+        for mut rig in [Carrier::SharedMemory, Carrier::UcxTcp].map(Rig::new) {
+            eprintln!("{name}={value} on {:?}", rig.carrier);
+            rig.variables.push((name, value.to_owned()));
+            kill_in_mid_transfer(&rig, 4 << 20);
+        }
+    }
+}
+
+#[test]
+#[cfg_attr(not(feature = "ucx"), ignore = "built without UCX")]
+fn a_peer_killed_in_the_handshake_over_shared_memory() {
+    kill_at_every_step_of_the_handshake(&Rig::new(Carrier::SharedMemory));
+}
+
+#[test]
+#[cfg_attr(not(feature = "ucx"), ignore = "built without UCX")]
+fn a_peer_killed_in_the_handshake_over_ucx_tcp() {
+    kill_at_every_step_of_the_handshake(&Rig::new(Carrier::UcxTcp));
+}
+
+fn kill_at_every_step_of_the_handshake(rig: &Rig) {
+    let mut survivor = rig.peer("--max-shm-comms 100");
+    let (address, pid) = (survivor.listen(), survivor.process.pid());
+    let sockets = || descriptors(pid).iter().filter(|what| what.starts_with("socket:")).count();
+    let idle_sockets = sockets();
+    for round in 0..scale(2, 20) {
+        // With another comm on the network, the UCX worker outlives the failed handshakes.
+        let mut third = (round % 2 == 1).then(|| rig.peer(""));
+        if let Some(third) = &mut third {
+            rig.join(&mut survivor, third, "other");
+        }
+        // The offer, the seat, the address, the endpoint and the first probe.
+        for step in 2..7 {
+            for signal in [Signal::KILL, Signal::STOP] {
+                fail_in_the_handshake(rig.peer(""), &address, step, signal);
+            }
+        }
+        if let Some(mut third) = third {
+            third.ok("send other 3000000");
+            survivor.ok("receive other");
+            survivor.ok("drop other");
+        }
+        wait_until("the survivor to let go of its UCX workers", || {
+            assert!(!survivor.process.has_ended(), "the survivor died in round {round}");
+            sockets() == idle_sockets
+        });
+    }
+    rig.join(&mut survivor, &mut rig.peer(""), "c");
+    survivor.begin("exit");
+    assert_eq!(survivor.process.finish().code, Some(0));
+}
+
+/// Relays a handshake, and signals the victim once it has sent its record of this step. The
+/// survivor does the whole of the next step before it sees the socket end.
+fn fail_in_the_handshake(mut victim: Peer, survivor: &str, step: usize, signal: Signal) {
+    let relay = TcpListener::bind("127.0.0.1:0").unwrap();
+    victim.begin(&format!("connect c ucx://{}", relay.local_addr().unwrap()));
+    let (mut to_victim, mut to_survivor) = (relay.accept().unwrap().0, raw(survivor));
+    for _ in 0..step {
+        to_survivor.write_all(&read_record(&mut to_victim)).unwrap();
+        to_victim.write_all(&read_record(&mut to_survivor)).unwrap();
+    }
+    let last_words = read_record(&mut to_victim);
+    victim.process.signal(signal);
+    to_survivor.write_all(&last_words).unwrap();
+    read_record(&mut to_survivor);
+    // A survivor whose step has failed hangs up, or starts a comm on the socket.
+    let _ = to_survivor.read(&mut [0]);
+}
+
+fn read_record(socket: &mut TcpStream) -> Vec<u8> {
+    let mut record = vec![0; 24];
+    socket.read_exact(&mut record).unwrap();
+    let body_bytes = u32::from_le_bytes(record[12..16].try_into().unwrap());
+    socket.take(body_bytes.into()).read_to_end(&mut record).unwrap();
+    record
 }

@@ -4,13 +4,17 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use overhand_tests::peer::{Carrier, Rig};
+use overhand_tests::process::wrapped;
 use overhand_tests::{HANG, on_every_carrier, scale};
 
 on_every_carrier!(
     every_comm_of_a_storm_works,
     a_silent_peer_is_dropped_and_holds_up_nobody,
+    silent_sockets_cannot_take_every_place_from_a_real_peer,
     loopback_has_three_names
 );
+
+pub const VERSION: u16 = 2;
 
 /// A socket to a listener, with nothing said yet.
 pub fn raw(address: &str) -> TcpStream {
@@ -42,7 +46,7 @@ fn every_comm_of_a_storm_works(rig: &Rig) {
         (0..)
             .zip(&mut peers)
             .for_each(|(own, peer)| peer.begin(&format!("storm {own} {}", addresses.join(" "))));
-        let (mut damaged, mut greeting) = (raw(&addresses[0]), record(1, 2, &[round; 32]));
+        let (mut damaged, mut greeting) = (raw(&addresses[0]), record(VERSION, 2, &[round; 32]));
         greeting[30] ^= 1;
         damaged.write_all(&greeting).unwrap();
         let paths = Vec::from_iter(peers.iter().map(|peer| peer.answer().unwrap())).join(" ");
@@ -77,6 +81,24 @@ fn a_silent_peer_is_dropped_and_holds_up_nobody(rig: &Rig) {
     hasty.process.wait_for_log("was silent");
 }
 
+fn silent_sockets_cannot_take_every_place_from_a_real_peer(rig: &Rig) {
+    let flags = "--handshake-ms 1000000";
+    let few_descriptors = ["prlimit", "--nofile=128"];
+    for mut listener in [
+        rig.peer(&format!("{flags} --pending-handshakes 8")),
+        rig.adopt(&mut wrapped(&few_descriptors, &rig.command("comm-peer", flags))),
+    ] {
+        let address = listener.listen();
+        let mut silent = Vec::from_iter((0..200).map(|_| raw(&address)));
+        // Beginning a greeting earns a stranger nothing.
+        for socket in &mut silent[190..] {
+            socket.write_all(if rig.carrier == Carrier::Tls { b"\x16" } else { b"O" }).ok();
+        }
+        rig.join(&mut rig.peer(""), &mut listener, "c");
+        assert_eq!(answer(silent.swap_remove(0)), "");
+    }
+}
+
 fn loopback_has_three_names(rig: &Rig) {
     for host in ["127.0.0.1", "localhost", "[::1]"] {
         if host == "[::1]" && std::net::TcpListener::bind("[::1]:0").is_err() {
@@ -96,12 +118,12 @@ fn loopback_has_three_names(rig: &Rig) {
 fn strangers_are_told_why_they_are_refused_and_the_listener_lives() {
     let rig = Rig::new(Carrier::Tcp);
     let mut listener = rig.peer("");
-    let mut damaged = record(1, 2, &[0; 32]);
+    let mut damaged = record(VERSION, 2, &[0; 32]);
     damaged[8] ^= 2;
     for (greeting, told, logged) in [
         (
             record(7, 2, &[0; 32]),
-            "protocol version 7 cannot talk to version 1",
+            "protocol version 7 cannot talk to version 2",
             "protocol version 7",
         ),
         (b"GET / HTTP/1.0\r\n\r\n".to_vec(), "HTTP/1.0 400", "speaks HTTP"),
@@ -111,7 +133,11 @@ fn strangers_are_told_why_they_are_refused_and_the_listener_lives() {
             "does not speak",
         ),
         (damaged, "checksum is wrong", "damaged"),
-        (record(1, 2, &vec![0; 70_000])[..24].to_vec(), "past the limit of 65536", "70000 bytes"),
+        (
+            record(VERSION, 2, &vec![0; 70_000])[..24].to_vec(),
+            "past the limit of 65536",
+            "70000 bytes",
+        ),
     ] {
         let mut socket = raw(&listener.listen());
         socket.write_all(&greeting).unwrap();
@@ -125,13 +151,15 @@ fn strangers_are_told_why_they_are_refused_and_the_listener_lives() {
 #[test]
 fn past_its_limit_of_handshakes_a_listener_says_so_and_connectors_retry() {
     let rig = Rig::new(Carrier::Tcp);
-    let (mut listener, mut connector) =
-        (rig.peer("--pending-handshakes 2 --handshake-ms 1000000"), rig.peer(""));
+    let (mut listener, mut connector) = (rig.peer("--pending-handshakes 2"), rig.peer(""));
     let address = listener.listen();
-    let silent = [raw(&address), raw(&address)];
-    connector.begin(&format!("connect c {address}"));
+    // One comm waits in the listener's queue, and two more in their places.
+    for name in ["a", "b", "c"] {
+        connector.ok(&format!("connect {name} {address}"));
+    }
+    connector.begin(&format!("connect d {address}"));
     assert!(answer(raw(&address)).contains("limit of 2 unfinished handshakes"));
-    drop(silent);
+    listener.ok("accept a");
     assert_eq!(connector.answer().unwrap(), "tcp");
 }
 

@@ -3,12 +3,14 @@
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 
+use futures_lite::{future, io};
+use overhand_comm::handshake::Side;
 use overhand_tests::cluster::Cluster;
 use overhand_tests::peer::{Carrier, Rig};
 use overhand_tests::process::{TOKEN, socket_addresses};
 use overhand_tests::{certificates, on_every_carrier};
 
-use crate::greeting::{answer, raw, record};
+use crate::greeting::{VERSION, answer, raw, record};
 
 on_every_carrier!(a_wrong_token_is_refused_at_once, a_cluster_on_loopback_opens_no_other_port);
 
@@ -65,7 +67,9 @@ fn a_stranger_gets_a_challenge_and_a_refusal_and_nothing_else() {
     let rig = Rig::new(Carrier::SharedMemory);
     let mut listener = rig.peer("");
     let mut socket = raw(&listener.listen());
-    socket.write_all(&[record(1, 2, &[1; 32]), record(1, 3, &[2; 100])].concat()).unwrap();
+    socket
+        .write_all(&[record(VERSION, 2, &[1; 32]), record(VERSION, 3, &[2; 100])].concat())
+        .unwrap();
     std::io::Read::read_exact(&mut socket, &mut [0; 24 + 32 + 24]).unwrap();
     assert_eq!(
         answer(socket),
@@ -180,6 +184,36 @@ fn tls_refuses_other_authorities_and_plain_peers() {
             .unwrap_err()
             .contains("needs --tls-ca-file")
     );
+}
+
+#[test]
+fn a_relay_with_a_certificate_and_no_token_cannot_pass_the_proofs_on() {
+    let rig = Rig::new(Carrier::Tls);
+    let (mut connector, mut listener) = (rig.peer(""), rig.peer(""));
+    let target = listener.listen().replace("tls://", "").parse().unwrap();
+    let relay = overhand_rt::TcpListener::from(std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    connector.begin(&format!("connect c tls://{}", relay.local_addr().unwrap()));
+    let tls = rig.settings().tls.unwrap();
+    let _relaying = overhand_rt::spawn(async move {
+        let near = tls.secure(relay.accept().await.unwrap(), Side::Listener).await.unwrap();
+        let far = overhand_rt::TcpStream::connect(target).await.unwrap();
+        let far = tls.secure(far, Side::Connector).await.unwrap();
+        let ((from_near, to_near), (from_far, to_far)) = (io::split(near), io::split(far));
+        future::zip(io::copy(from_near, to_far), io::copy(from_far, to_near)).await
+    });
+    let error = connector.answer().unwrap_err();
+    assert!(error.starts_with("Refused") && error.contains("something relays TLS"), "{error}");
+    rig.join(&mut connector, &mut listener, "c");
+}
+
+#[cfg(feature = "ucx")]
+#[test]
+fn a_site_wide_list_of_devices_opens_none_for_shared_memory() {
+    let mut rig = Rig::new(Carrier::SharedMemory);
+    rig.variables.push(("UCX_NET_DEVICES", "lo".to_owned()));
+    let (mut connector, mut listener) = (rig.peer(""), rig.peer(""));
+    rig.join(&mut connector, &mut listener, "c");
+    assert_eq!(socket_addresses(connector.process.pid(), true), [""; 0]);
 }
 
 #[test]

@@ -6,7 +6,7 @@
 use bytes::Bytes;
 
 use super::record::{Kind, Record};
-use super::{PeerInfo, Side};
+use super::{ChannelBinding, PeerInfo, Side};
 use crate::{Error, Result, Token, decode, encode};
 
 const PROOF_BYTES: usize = 32;
@@ -24,6 +24,7 @@ pub struct Machine {
     token: Token,
     challenge: Challenge,
     info: Bytes,
+    binding: Option<ChannelBinding>,
     step: Step,
 }
 
@@ -37,7 +38,15 @@ impl Machine {
     ) -> Result<(Self, Option<Record>)> {
         let first = (side == Side::Connector).then(|| Record::new(Kind::Challenge, &challenge));
         let info = encode(ours)?;
-        Ok((Self { side, token, challenge, info, step: Step::AwaitChallenge }, first))
+        Ok((
+            Self { side, token, challenge, info, binding: None, step: Step::AwaitChallenge },
+            first,
+        ))
+    }
+
+    /// Has proofs hold only within the TLS session that gave `binding`.
+    pub fn bind(&mut self, binding: Option<ChannelBinding>) {
+        self.binding = binding;
     }
 
     /// The peer, once it has proved the token.
@@ -71,7 +80,7 @@ impl Machine {
     }
 
     fn proof(&self, theirs: &Challenge) -> Record {
-        let proof = self.token.prove(&claim(self.side, &self.challenge, theirs, &self.info));
+        let proof = self.token.prove(&self.claim(self.side, &self.challenge, theirs, &self.info));
         Record { kind: Kind::Proof, body: [proof.as_ref(), &self.info].concat() }
     }
 
@@ -81,12 +90,12 @@ impl Machine {
             Side::Listener => Side::Connector,
         };
         let (proof, info) = body.split_at(PROOF_BYTES.min(body.len()));
-        if !self.token.accepts(&claim(prover, theirs, &self.challenge, info), proof) {
-            return Err(Error::Refused(
-                "the cluster tokens differ; give every process the same --token-file or \
-                 OVERHAND_TOKEN"
-                    .to_owned(),
-            ));
+        if !self.token.accepts(&self.claim(prover, theirs, &self.challenge, info), proof) {
+            let or_relayed = if self.binding.is_some() { ", or something relays TLS" } else { "" };
+            return Err(Error::Refused(format!(
+                "the cluster tokens differ{or_relayed}; give every process the same --token-file \
+                 or OVERHAND_TOKEN"
+            )));
         }
         let peer: PeerInfo = decode(info)?;
         if peer.limits.window_bytes == 0 || peer.limits.window_messages == 0 {
@@ -94,13 +103,14 @@ impl Machine {
         }
         Ok(peer)
     }
-}
 
-/// What a proof covers. The side keeps it from being reflected, the challenges from being replayed.
-fn claim(prover: Side, own: &Challenge, other: &Challenge, info: &[u8]) -> Vec<u8> {
-    let label: &[u8] = match prover {
-        Side::Connector => b"overhand C",
-        Side::Listener => b"overhand L",
-    };
-    [label, own, other, info].concat()
+    /// What a proof covers. The side keeps it from being reflected, the challenges from being
+    /// replayed, and the binding from being passed on to another TLS session.
+    fn claim(&self, prover: Side, own: &Challenge, other: &Challenge, info: &[u8]) -> Vec<u8> {
+        let label: &[u8] = match prover {
+            Side::Connector => b"overhand C",
+            Side::Listener => b"overhand L",
+        };
+        [label, own, other, &self.binding.unwrap_or_default(), info].concat()
+    }
 }

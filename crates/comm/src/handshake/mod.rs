@@ -55,6 +55,10 @@ pub enum Side {
     Listener,
 }
 
+/// A secret that only the two ends of one TLS session have.
+#[doc(hidden)]
+pub type ChannelBinding = [u8; 32];
+
 /// A stream whose two ends have proved the token to each other.
 pub struct Greeted {
     pub(crate) stream: Box<dyn Stream>,
@@ -67,7 +71,20 @@ pub struct Greeted {
 ///
 /// With a `device`, the peer's device frames of its kind arrive in its memory.
 pub async fn greet(
+    stream: Box<dyn Stream>,
+    side: Side,
+    token: &Token,
+    ours: PeerInfo,
+    device: Option<Arc<dyn DeviceMemory>>,
+) -> Result<Greeted> {
+    greet_bound(stream, None, side, token, ours, device).await
+}
+
+/// Like [`greet`]. With a binding, whoever has a session with each side cannot relay their proofs.
+#[doc(hidden)]
+pub async fn greet_bound(
     mut stream: Box<dyn Stream>,
+    binding: Option<ChannelBinding>,
     side: Side,
     token: &Token,
     mut ours: PeerInfo,
@@ -76,6 +93,7 @@ pub async fn greet(
     ours.memory_types.extend(device.as_ref().map(|device| device.kind().to_owned()));
     let deadline = ours.limits.handshake_step;
     let (mut machine, mut reply) = Machine::new(side, token.clone(), random_bytes()?, &ours)?;
+    machine.bind(binding);
     let outcome = async {
         loop {
             if let Some(record) = reply.take() {

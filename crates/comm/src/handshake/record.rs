@@ -7,7 +7,7 @@ use crate::limits::MAX_GREETING_BYTES;
 use crate::{Error, Result};
 
 const MAGIC: &[u8; 8] = b"OVERHAND";
-const VERSION: u16 = 1;
+const VERSION: u16 = 2;
 pub const START_BYTES: usize = 4;
 pub const HEAD_BYTES: usize = 24;
 pub const SPEAKS_HTTP: &str = "the peer speaks HTTP, not Overhand's protocol";

@@ -17,6 +17,7 @@ pub enum Outcome {
     Move {
         path: Box<dyn DataPath>,
         lanes: Vec<String>,
+        device_lanes: Vec<String>,
     },
     Stay(String),
 }
@@ -40,7 +41,11 @@ impl Upgrader {
         0
     }
 
-    pub async fn run(&self, greeted: &mut Greeted, _: IpAddr) -> Result<Outcome> {
+    pub fn pinned_bytes(&self) -> u64 {
+        0
+    }
+
+    pub async fn run(&self, greeted: &mut Greeted, _: IpAddr, _: IpAddr) -> Result<Outcome> {
         greeted.swap(&Offer::Err(REASON.to_owned())).await?;
         Ok(Outcome::Stay(REASON.to_owned()))
     }

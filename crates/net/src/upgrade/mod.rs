@@ -3,35 +3,35 @@
 //! After every step the sides swap their results over the socket, so they always reach the same
 //! verdict, and the socket is left ready to carry the comm itself.
 
-use std::future::poll_fn;
+mod blocked;
+mod probe;
+
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::task::Poll;
+use std::time::Instant;
 
-use bytes::Bytes;
-use overhand_buffer::{BufferMut, FrameMut};
 use overhand_comm::Result;
 use overhand_comm::handshake::Greeted;
 use overhand_comm::session::DataPath;
-use overhand_comm_ucx::{Hardware, Ucx, UcxPath};
+use overhand_comm_ucx::{Hardware, Seat, Ucx, UcxPath};
 pub use overhand_comm_ucx::{look_last_in as look_for_ucx_last_in, rdma_devices};
 use overhand_rt::unblock;
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use self::blocked::BlockedHosts;
+use self::probe::Fault;
 use crate::{Settings, UcxInfo, interfaces};
 
-/// One probe fits UCX's shortest protocol, and the other needs its rendezvous.
-const PROBE_BYTES: [usize; 2] = [8, 256 << 10];
-
 pub enum Outcome {
-    Move { path: Box<dyn DataPath>, lanes: Vec<String> },
+    Move { path: Box<dyn DataPath>, lanes: Vec<String>, device_lanes: Vec<String> },
     Stay(String),
 }
 
 pub struct Upgrader {
     ucx: Arc<Ucx>,
-    probe_deadline: std::time::Duration,
+    blocked: Mutex<BlockedHosts>,
 }
 
 /// Why the steps ended early.
@@ -45,12 +45,13 @@ impl Upgrader {
         let mut hardware = Hardware::default();
         hardware.device.clone_from(&settings.device);
         hardware.without_shared_memory = !settings.shared_memory;
-        (hardware.without_nvlink, hardware.without_infiniband) =
-            (!settings.nvlink, !settings.infiniband);
+        hardware.without_nvlink = !settings.nvlink;
+        hardware.without_infiniband = !settings.infiniband;
+        hardware.insists_on_rdma = settings.insists_on_rdma;
+        hardware.pinnable_bytes = settings.pinnable_bytes;
         Self {
             ucx: Ucx::new(hardware, settings.max_shared_memory_comms),
-            // The verdict must reach a peer that is already waiting for it.
-            probe_deadline: settings.limits.handshake_step / 2,
+            blocked: Mutex::default(),
         }
     }
 
@@ -58,15 +59,28 @@ impl Upgrader {
         self.ucx.shared_memory_comms()
     }
 
-    pub async fn run(&self, greeted: &mut Greeted, local: IpAddr) -> Result<Outcome> {
-        match self.steps(greeted, local).await {
-            Ok(path) => Ok(Outcome::Move { lanes: path.lanes(), path: Box::new(path) }),
+    pub fn pinned_bytes(&self) -> u64 {
+        self.ucx.pinned_bytes()
+    }
+
+    pub async fn run(&self, greeted: &mut Greeted, local: IpAddr, peer: IpAddr) -> Result<Outcome> {
+        match self.steps(greeted, local, peer).await {
+            Ok(path) => Ok(Outcome::Move {
+                lanes: path.lanes(),
+                device_lanes: path.device_lanes(),
+                path: Box::new(path),
+            }),
             Err(Stop::Stay(reason)) => Ok(Outcome::Stay(reason)),
             Err(Stop::Broken(error)) => Err(error),
         }
     }
 
-    async fn steps(&self, greeted: &mut Greeted, local: IpAddr) -> Result<UcxPath, Stop> {
+    async fn steps(
+        &self,
+        greeted: &mut Greeted,
+        local: IpAddr,
+        peer: IpAddr,
+    ) -> Result<UcxPath, Stop> {
         let ucx = self.ucx.clone();
         let offered = unblock(move || {
             let interface = interfaces::interface_of(local)?;
@@ -75,16 +89,49 @@ impl Upgrader {
         let ((ours, interface), theirs) =
             agree(greeted, offered.await, |(ours, _)| ours.clone()).await?;
         let reserved = self.ucx.reserve(&interface, &ours, &theirs).map_err(text);
+        let reserved = reserved.and_then(|seat| self.unless_blocked(seat, peer));
         let (seat, ()) = agree(greeted, reserved, |_| ()).await?;
+        let has_shared_memory = seat.has_shared_memory();
         let opened = unblock(|| seat.open()).await.map_err(text);
         let (mut path, card) = agree(greeted, opened, UcxPath::card).await?;
         let connected = path.connect(&card).map_err(text);
         agree(greeted, connected, |()| ()).await?;
-        let probed = overhand_rt::timeout(self.probe_deadline, probe(&mut path)).await;
-        let silent =
-            || Err(format!("a probe did not arrive over UCX in {:?}", self.probe_deadline));
-        agree(greeted, probed.unwrap_or_else(silent), |()| ()).await?;
-        Ok(path)
+        let Some(fault) = probe::run(greeted, &mut path).await.map_err(Stop::Broken)? else {
+            return Ok(path);
+        };
+        let what = match fault {
+            Fault::Silent => "a probe did not arrive over UCX".to_owned(),
+            Fault::Failed(error) => format!("the UCX probe failed ({error})"),
+        };
+        if has_shared_memory {
+            return Err(Stop::Stay(what));
+        }
+        // A peer that dies breaks its probe too, and that says nothing of its host.
+        agree(greeted, Ok(()), |()| ()).await?;
+        let reason =
+            format!("{what}, though the socket works; {}", self.what_to_check(interface).await);
+        self.blocked.lock().add(peer, reason.clone(), Instant::now());
+        Err(Stop::Stay(reason))
+    }
+
+    fn unless_blocked(&self, seat: Seat, peer: IpAddr) -> Result<Seat, String> {
+        match self.blocked.lock().reason(peer, Instant::now()) {
+            Some(reason) if !seat.has_shared_memory() => Err(reason),
+            _ => Ok(seat),
+        }
+    }
+
+    /// The likely cause of a probe's loss on the network.
+    async fn what_to_check(&self, interface: String) -> String {
+        let ucx = self.ucx.clone();
+        let ports = unblock(move || ucx.rdma_ports(&interface)).await;
+        if ports.is_empty() {
+            return "a firewall may block UCX's own TCP ports, so open a range, and name it in UCX_TCP_PORT_RANGE".to_owned();
+        }
+        format!(
+            "check that each RDMA port ({}) reaches the peer, and name those that do in UCX_NET_DEVICES",
+            ports.join(", ")
+        )
     }
 }
 
@@ -100,27 +147,6 @@ async fn agree<T, Shown: Serialize + DeserializeOwned + Sync>(
     Ok((ours, theirs.map_err(|reason| Stop::Stay(format!("at the peer, {reason}")))?))
 }
 
-async fn probe(path: &mut UcxPath) -> Result<(), String> {
-    static PATTERN: std::sync::LazyLock<Bytes> =
-        std::sync::LazyLock::new(|| (0..PROBE_BYTES[1]).map(|i| (i % 251) as u8).collect());
-    let failed = |error| format!("the UCX probe failed: {error}");
-    for len in PROBE_BYTES {
-        path.send(PATTERN.slice(..len).into()).map_err(failed)?;
-    }
-    for len in PROBE_BYTES {
-        let arrived = poll_fn(|cx| {
-            path.set_waker(cx.waker().clone());
-            path.take(&|| Ok(FrameMut::Host(BufferMut::new(len)?)))
-                .transpose()
-                .map_or(Poll::Pending, Poll::Ready)
-        });
-        if arrived.await.map_err(failed)? != PATTERN.slice(..len).into() {
-            return Err("the UCX probe arrived damaged".to_owned());
-        }
-    }
-    Ok(())
-}
-
 fn text(error: impl ToString) -> String {
     error.to_string()
 }
@@ -128,5 +154,10 @@ fn text(error: impl ToString) -> String {
 /// Loads UCX and describes it, with the RDMA devices that it can use, or says why it is unusable.
 pub fn describe_ucx() -> Result<UcxInfo, String> {
     let found = Ucx::describe().map_err(text)?;
-    Ok(UcxInfo { version: found.version, path: found.path, transports: found.transports })
+    Ok(UcxInfo {
+        version: found.version,
+        path: found.path,
+        transports: found.transports,
+        advice: found.advice,
+    })
 }
