@@ -91,7 +91,8 @@ def test_pyarrow_reads_back_what_it_wrote(tmp_path):
     pq.write_table(table, tmp_path / "in.parquet", row_group_size=90)
     shuffle(tmp_path / "in.parquet", "text", tmp_path / "out")
     before, after = pq.read_table(tmp_path / "in.parquet"), pq.read_table(tmp_path / "out")
-    assert after.schema.types == before.schema.types
+    stored = [pa.large_string() if t == pa.string_view() else t for t in before.schema.types]
+    assert after.schema.types == stored
     assert after.schema.metadata[b"origin"] == b"test"
     assert sorted(after.to_pylist(), key=lambda row: row["row"]) == before.to_pylist()
 
@@ -129,7 +130,8 @@ def test_duckdb_reads_back_what_it_wrote(tmp_path):
 
 
 def test_sparks_distant_times_survive(tmp_path):
-    times = pa.array([dt.datetime(1, 1, 1), dt.datetime(9999, 12, 31, 1, 2, 3, 4)])
+    times = [dt.datetime(1, 1, 1), dt.datetime(9999, 12, 31, 1, 2, 3, 4)]
+    times = pa.array(times, pa.timestamp("us", "UTC"))
     table = pa.table({"k": [1, 1], "time": times})
     with pq.ParquetWriter(
         tmp_path / "in.parquet",

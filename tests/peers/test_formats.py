@@ -144,7 +144,9 @@ def test_each_engine_reads_the_output_of_every_engines_data(tmp_path, writer):
     }[writer]()
     out = shuffled(tmp_path, path)
     assert rows(out) == rows(path)
-    assert pq.read_table(out).schema.types == pq.read_table(path).schema.types
+    types = pq.read_table(path).schema.types
+    stored = [pa.large_string() if kind == pa.string_view() else kind for kind in types]
+    assert pq.read_table(out).schema.types == stored
     assert pl.read_parquet(out).sort("row").equals(pl.read_parquet(path))
     before, after = (pd.read_parquet(p).sort_values("row", ignore_index=True) for p in [path, out])
     pd.testing.assert_frame_equal(after, before, check_categorical=False)

@@ -1,10 +1,13 @@
 """CSV, TSV and JSON Lines, as people save them, give the clean file's result or name the cause."""
 
+import bz2
 import csv
 import datetime as dt
 import gzip
 import io
 import json
+import lzma
+import zipfile
 from decimal import Decimal
 
 import pyarrow as pa
@@ -37,6 +40,14 @@ def zstd(data):
     return pa.compress(data, "zstd", asbytes=True)
 
 
+def zipped(members, method=zipfile.ZIP_DEFLATED):
+    out = io.BytesIO()
+    with zipfile.ZipFile(out, "w", method) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return out.getvalue()
+
+
 def shuffled(tmp_path, *args, key="id"):
     out = tmp_path / "out"
     overhand("shuffle", *args, "--on", key, "--partitions", 1, "-o", out, "--overwrite")
@@ -57,7 +68,6 @@ FORMS = {
     "pipes": text("|"),
     "bom": text().encode("utf-8-sig"),
     "utf-16": text("\t", "\r\n").encode("utf-16"),
-    "utf-16 without a mark": text().encode("utf-16-be"),
     "windows-1252": text(";").encode("cp1252"),
     "crlf": text(ending="\r\n"),
     "cr": text(ending="\r"),
@@ -79,6 +89,13 @@ FORMS = {
     "a repeated header": text() + ",".join(NAMES),
     "gzip": gzip.compress(text()[:30].encode()) + gzip.compress(text()[30:].encode()),
     "zstd of utf-16": zstd(text().encode("utf-16")),
+    "bzip2": bz2.compress(text()[:30].encode()) + bz2.compress(text()[30:].encode()),
+    "xz": lzma.compress(text()[:30].encode()) + lzma.compress(text()[30:].encode()),
+    "zip from a mac": zipped({"d/": "", "d/in.csv": text(), "__MACOSX/d/._in.csv": "\0"}),
+    "zip, stored": zipped({"in.csv": text()}, zipfile.ZIP_STORED),
+    "comments above": "# by day\n# a, b, c, d, e, f\n" + text(),
+    "many comments above": "# a, b\n" * 300 + text(),
+    "a last block of NULs": text(ending="\n" * 300) + "\0" * 500,
 }
 
 
@@ -112,6 +129,22 @@ def test_forms_may_differ_within_a_folder_and_each_is_shown_once(tmp_path):
         (text().encode() + b"4,\xe9,,,,\n", "--encoding", None),
         (gzip.compress(text().encode())[:-9], "cannot be read", None),
         (b"PK\3\4" + bytes(50), "workbook", None),
+        (zipped({"[Content_Types].xml": "", "xl/a.xml": ""}), "workbook", None),
+        (zipped({"a.csv": text(), "b.csv": text()}), "archive of 2 files", None),
+        (zipped({"a": text()}, zipfile.ZIP_STORED).replace(b"Bob", b"Rob"), "checksum", None),
+        (bz2.compress(text().encode())[:-9], "cannot be read", None),
+        (lzma.compress(text().encode())[:-9], "cannot be read", None),
+        (text().encode("utf-16-be"), "--encoding utf-16le or utf-16be", None),
+        ("id,v\n1,x" + "\0" * 20 + "\n", "NUL (zero) bytes", None),
+        ("id,v\n1,表\n".encode("shift_jis") + b"2,\x81\n", "row 3", ["--encoding", "sjis"]),
+        ("id,v\n1,x\n# later\n2,y\n", "--comment '#'", None),
+        (text() + "\n3 rows\nMade on Monday\n\n", "--skip-footer 2", None),
+        ("Who,,Cost\nid,name,net\n1,a,3\n", "--skip-rows 1", None),
+        ("Who,Cost,Cost\nid,low,high\n1,2,3\n", "--skip-rows 1", None),
+        ('[{"id": 1},\n{"id": 2}', "never closed", None),
+        ('{"id": 1}\n// more\n{"id": 2}\n', "--comment '/'", None),
+        ('[{"id": 1}, 2]', "row 2", None),
+        ('{"id": 1, "v": "\\ude00"}', "half of a surrogate pair", None),
         (bytes(range(256)), "is not text", None),
         ("", "is empty", None),
         ("id\n" + "x" * (65 << 20), "limit of 64 MiB", None),
@@ -148,6 +181,19 @@ def test_a_fault_is_named(tmp_path, content, cause, flags):
         ("id,v\n1,007\n2,1.50\n", ["--types", "v:decimal(5,2)"], [Decimal(7), Decimal("1.5")]),
         ("id,v\n1,Рим\n".encode("cp1251"), ["--encoding", "windows-1251"], ["Рим"]),
         ("id,v\n1,表\n".encode("shift_jis"), ["--encoding", "shift_jis"], ["表"]),
+        ("id,v\n1,é\n".encode("utf-16-le"), ["--encoding", "utf-16-le"], ["é"]),
+        ('# a,"b\nid,v\n1,x\n#,"\n2,"\n#y"\n', ["--comment", "#"], ["x", "\n#y"]),
+        ('# made today\n{"id": 1, "v": 2}\n', ["--comment", "#"], [2]),
+        ('{"id": 1,\n{"id": 2, "v": 3}\n', ["--bad-rows", "skip"], [3]),
+        ("id,v\n1,5\n2,6\n\nSum,11\nEnd\n\n", ["--skip-footer", 2], [5, 6]),
+        (gzip.compress(b'{"id": 1, "v": 5}\nEnd'), ["--skip-footer", 1], [5]),
+        ("id,v\n1,x\n,\n\n2,y\n", ["--keep-empty-rows"], ["x", None, None, "y"]),
+        ("id,v\nr1,1,x\nr2,2,y\n", ["--row-names"], ["x", "y"]),
+        ('"id" "v"\n"Fiat 128" 1 "a b"\n"Volvo" 2 "c"\n', [], ["a b", "c"]),
+        ("id\tv\n1\t7\tx\n2\t8\ty\n", [], ["x", "y"]),
+        ("#,id,v\n1,7,x\n2,8,y\n", [], ["x", "y"]),
+        ('id,v\n1,"2,3"\n', ["--decimal", "comma", "--strict"], [2.3]),
+        ('id,v\n1,"2,30"\n', ["--decimal", "point", "--strict"], ["2,30"]),
         ("id:v\n1:x\n", ["--delimiter", ":"], ["x"]),
         ("a,b\nid,v\nx,y\n", ["--skip-rows", 1], ["y"]),
         ("id,v\n1,x\n2\n", ["--pad-rows"], ["x", None]),
@@ -201,8 +247,11 @@ LINES = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in RECO
         ("in.json", LINES.encode("utf-16")),
         ("in.NDJSON.gz", gzip.compress(LINES.encode("cp1252"))),
         ("in.zst", zstd(LINES.rstrip().encode())),
+        ("array.json", json.dumps(RECORDS)),
+        ("array", json.dumps(RECORDS).replace("}, {", "},\r\n\t{").encode("utf-8-sig")),
+        ("objects.json", LINES.replace('{"id"', '{\n  "id"').replace(', "big"', ',\n  "big"')),
     ],
-    ids=range(5),
+    ids=range(8),
 )
 def test_json_lines_lose_nothing(tmp_path, name, content):
     assert shuffled(tmp_path, save(tmp_path, content, name)).to_pydict() == {
@@ -214,3 +263,70 @@ def test_json_lines_lose_nothing(tmp_path, name, content):
         "day": ["2024-01-01", None, None],
         "late": [None, None, float("inf")],
     }
+
+
+def test_strings_that_look_like_pythons_words_are_kept_in_mixed_json(tmp_path):
+    values = [0.5, ["NaN", "1E+00099999", "1e99999"], {'a"Infinity': float("-inf")}]
+    lines = "".join(json.dumps({"id": 1, "v": value}) + "\n" for value in values)
+    assert shuffled(tmp_path, save(tmp_path, lines))["v"].to_pylist() == list(
+        map(json.dumps, values)
+    )
+
+
+def test_a_large_json_array_is_read_in_pieces(tmp_path):
+    rows = [{"id": row, "note": f'],\\"{{{row}' + "x" * 900} for row in range(40_000)]
+    path = save(tmp_path, json.dumps(rows, indent=1), "in.json")
+    assert overhand("shuffle", path, "--on", "id", "--explain")["inputs"][0]["pieces"] > 1
+    assert shuffled(tmp_path, path).to_pylist() == rows
+
+
+def test_objects_whose_keys_are_data_become_maps_and_wide_records_stay_structs(tmp_path):
+    wide = {f"f{field}": field for field in range(250)}
+    for file, ids in enumerate([range(3), range(3, 30_000)]):
+        rows = [
+            {
+                "id": row,
+                "by": {f"u{row}": {"n": row}, f"v{row}": None},
+                "wide": None if row > 2 else wide,
+            }
+            for row in ids
+        ]
+        save(
+            tmp_path, gzip.compress("\n".join(map(json.dumps, rows)).encode()), f"in/{file}.json.gz"
+        )
+    found = shuffled(tmp_path, tmp_path / "in")
+    due = [[(f"u{row}", {"n": row}), (f"v{row}", None)] for row in range(30_000)]
+    assert found["by"].to_pylist() == due and found["wide"][0].as_py() == wide
+    texts = shuffled(tmp_path, tmp_path / "in", "--types", "by:string")["by"]
+    assert json.loads(texts[7].as_py()) == dict(due[7])
+
+
+def test_a_json_note_among_json_lines_is_no_row(tmp_path):
+    save(tmp_path, LINES, "in/rows.jsonl")
+    save(tmp_path, json.dumps({"id": "export-7"}, indent=2), "in/about.json")
+    ran = attempt("shuffle", tmp_path / "in", "--on", "id", "--explain")
+    assert ran.returncode == 1 and "about.json is one JSON object" in ran.stderr
+
+
+def test_parts_of_which_only_the_first_has_a_header(tmp_path):
+    for name, content in enumerate(["id;town\nada;Bath\n", "bo;Lund\ncy;Graz\n", "", "di;Cork"]):
+        save(tmp_path, content, f"in/{name}.csv")
+    ran = attempt("shuffle", tmp_path / "in", "--on", "id", "--explain")
+    assert ran.returncode == 1 and "--header-in-first-file" in ran.stderr
+    found = shuffled(tmp_path, tmp_path / "in", "--header-in-first-file")
+    assert found["town"].to_pylist() == ["Bath", "Lund", "Graz", "Cork"]
+
+
+def test_each_side_of_a_merge_has_its_own_reading_flags(tmp_path):
+    left = save(tmp_path, "id:a\n1:-\n2:07\nSum:7\n", "left.csv")
+    right = save(tmp_path, "1,Тверь\n2,?\n".encode("koi8-r"), "right.csv")
+    job = ["merge", left, right, "--left-on", "id", "--right-on", "column1", "-o", tmp_path / "out"]
+    job += ["--left-delimiter", ":", "--left-skip-footer", 1, "--left-null", "-", "--null", "?"]
+    job += ["--right-encoding", "koi8-r", "--right-no-header", "--strict"]
+    overhand(*job, "--types", "a:int8", "--right-types", "column1:int16")
+    found = pq.read_table(tmp_path / "out")
+    assert found.select(["a", "column2"]).to_pydict() == {
+        "a": [None, 7],
+        "column2": ["Тверь", None],
+    }
+    assert found.schema.types[1:3] == [pa.int8(), pa.int16()]

@@ -43,7 +43,7 @@ pub enum Command {
     Shuffle(job::ShuffleArgs),
     /// Join two tables on their keys
     #[command(
-        after_help = "Example:\n  overhand merge lineitem/ orders/ --left-on l_orderkey --right-on o_orderkey --output joined"
+        after_help = "Each reading flag also has a form for one side, such as --left-delimiter or --right-encoding.\n\nExamples:\n  overhand merge lineitem/ orders/ --left-on l_orderkey --right-on o_orderkey --output joined\n  overhand merge sales.csv shops.csv --on shop --right-skip-footer 1 --output joined"
     )]
     Merge(job::MergeArgs),
     /// Sort a table, so that the parts in order are the whole result in order

@@ -17,6 +17,7 @@ use crate::output::{Report, USAGE};
 use crate::progress::Progress;
 use crate::reading::ReadArgs;
 use crate::report::Recorder;
+use crate::sides::SideArgs;
 use crate::summary::describe;
 
 #[derive(clap::Args)]
@@ -70,6 +71,8 @@ pub struct MergeArgs {
     /// key: parts by key, rows in order. any: neither, so that a small side can be broadcast
     #[arg(long, default_value = "key", value_parser = ["key", "any"])]
     layout: String,
+    #[command(flatten)]
+    sides: SideArgs,
     #[command(flatten)]
     pub job: JobArgs,
 }
@@ -215,8 +218,11 @@ pub async fn merge(args: MergeArgs) -> Result<Report, Error> {
     options.on.extend(args.left_on.into_iter().zip(args.right_on));
     (options.how, options.suffixes, options.any_layout) =
         (args.how, args.suffixes, args.layout == "any");
-    let sides = [(args.left, args.left_columns), (args.right, args.right_columns)];
-    let sides = sides.map(|(path, columns)| args.job.reading.table(&[path], columns));
+    let SideArgs([left, right]) = &args.sides;
+    let sides = [
+        left.table(&[args.left], args.left_columns),
+        right.table(&[args.right], args.right_columns),
+    ];
     args.job.run(Query::Merge(Box::new(sides), options), "Merged").await
 }
 

@@ -14,6 +14,7 @@ mod reading;
 #[cfg(test)]
 mod reference;
 mod report;
+mod sides;
 mod status;
 mod summary;
 

@@ -25,9 +25,24 @@ pub struct ReadArgs {
     /// The lines above the header
     #[arg(long, value_name = "N")]
     skip_rows: Option<u64>,
+    /// The lines to leave out at the end of each text file, such as a row of totals
+    #[arg(long, value_name = "N")]
+    skip_footer: Option<u64>,
+    /// Leave out the lines that start with this character
+    #[arg(long, value_name = "CHAR", value_parser = parse_comment)]
+    comment: Option<u8>,
     /// The first row is data, and the columns are column1, column2 and so on
     #[arg(long)]
     no_header: bool,
+    /// Only the first file has a header
+    #[arg(long, conflicts_with = "no_header")]
+    header_in_first_file: bool,
+    /// Each row starts with a value that the header has no name for, as R writes them
+    #[arg(long, conflicts_with = "no_header")]
+    row_names: bool,
+    /// Read a row that has no values as nulls, and do not skip it
+    #[arg(long)]
+    keep_empty_rows: bool,
     /// Fill rows that have too few values with nulls
     #[arg(long)]
     pad_rows: bool,
@@ -40,6 +55,18 @@ pub struct ReadArgs {
     /// The order in dates such as 01/02/2024
     #[arg(long, value_name = "ORDER", value_parser = ["dmy", "mdy"])]
     date_order: Option<String>,
+    /// The zone of the Spark session that wrote times before 1900, if its files do not say
+    #[arg(long, value_name = "ZONE")]
+    spark_zone: Option<String>,
+    /// What a row of text that cannot be read does. skip saves it in OUTPUT.bad-rows.jsonl [default: error]
+    #[arg(long, value_name = "ACTION", value_parser = ["error", "skip"])]
+    bad_rows: Option<String>,
+    /// Make a skipped file or a doubtful guess an error
+    #[arg(long)]
+    strict: bool,
+    /// Read the files of a Delta, Iceberg or similar table as they lie, deleted rows included
+    #[arg(long)]
+    raw_files: bool,
 }
 
 #[derive(Clone)]
@@ -71,6 +98,13 @@ fn parse_delimiter(text: &str) -> Result<u8, &'static str> {
     }
 }
 
+fn parse_comment(text: &str) -> Result<u8, &'static str> {
+    match text.as_bytes() {
+        &[byte] if byte.is_ascii_graphic() && byte != b'"' => Ok(byte),
+        _ => Err("expected one ASCII character, such as #"),
+    }
+}
+
 impl ReadArgs {
     pub fn table(&self, paths: &[PathBuf], columns: Option<Vec<String>>) -> Table {
         let mut table = Table::new(paths);
@@ -83,6 +117,15 @@ impl ReadArgs {
             (self.no_header, self.pad_rows, self.null.clone());
         table.decimal_comma = self.decimal.as_deref().map(|mark| mark == "comma" || mark == ",");
         table.day_first = self.date_order.as_deref().map(|order| order == "dmy");
+        table.skip_footer = self.skip_footer.unwrap_or(0);
+        table.comment = self.comment;
+        table.header_in_first_file = self.header_in_first_file;
+        table.row_names = self.row_names;
+        table.keep_empty_rows = self.keep_empty_rows;
+        table.spark_zone.clone_from(&self.spark_zone);
+        table.skip_bad_rows = self.bad_rows.as_deref() == Some("skip");
+        table.strict = self.strict;
+        table.raw_files = self.raw_files;
         table
     }
 }

@@ -56,6 +56,10 @@ pub fn describe(summary: &Summary, verb: &str) -> Vec<String> {
             )
         }));
     }
+    if let Some(file) = &summary.bad_rows_file {
+        let rows = count(summary.bad_rows, "bad row");
+        lines.push(format!("  left out   {rows}, saved in {}", file.display()));
+    }
     if summary.bytes_spilled > 0 {
         lines.push(format!("  spilled    {}", format_bytes(summary.bytes_spilled)));
     }

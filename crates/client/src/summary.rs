@@ -18,6 +18,11 @@ pub struct Summary {
     pub output: PathBuf,
     /// The rows written.
     pub rows: u64,
+    /// The rows of text that were left out as unreadable.
+    pub bad_rows: u64,
+    /// The file beside the output that holds those rows, if there are any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bad_rows_file: Option<PathBuf>,
     /// The parts written.
     pub partitions: usize,
     /// The workers that took part to the end.
@@ -122,6 +127,8 @@ impl Summary {
             state,
             output,
             rows: parts.iter().map(|part| part.rows).sum(),
+            bad_rows: 0,
+            bad_rows_file: None,
             partitions: parts.len(),
             workers,
             seconds: 0.0,

@@ -204,6 +204,8 @@ impl Client {
             self.comm(),
             plan.engine,
         );
+        summary.bad_rows = plan.bad_rows();
+        summary.bad_rows_file = (summary.bad_rows > 0).then(|| staging.bad_rows_path());
         // Not on another thread: once begun, a commit must end before the program can.
         staging
             .commit(&Vec::from_iter(parts.iter().map(|part| part.attempt)))

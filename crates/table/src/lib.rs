@@ -17,6 +17,8 @@ mod shard;
 pub mod synthetic;
 
 pub use error::{Error, ErrorKind, Result};
+#[doc(hidden)]
+pub use input::Dialect;
 pub use input::{Batches, Input, InputFormat, Piece, Quotes, Source, Table, parse_type};
 pub use job::{
     Broadcast, Counts, Engine, Explanation, How, MergeOptions, Planned, Query, Route, Routed, Sink,

@@ -57,6 +57,14 @@ pub(crate) const TEXT_CHUNK_BYTES: usize = 2 << 20;
 pub(crate) const MAX_ROW_BYTES: usize = 64 << 20;
 /// Every shard and every row group describes every column.
 pub(crate) const MAX_COLUMNS: usize = 50_000;
+/// JSON objects with more keys than this, few of which each one has, are a map and no struct.
+pub(crate) const MAX_SPARSE_MEMBERS: usize = 200;
+/// So are objects whose struct would have more fields than this, at all depths.
+pub(crate) const MAX_STRUCT_FIELDS: usize = 10_000;
+/// The plan lists each bad row. More than this are a sign of a wrong flag.
+pub(crate) const MAX_BAD_ROWS: usize = 1_000_000;
+/// An xz file names the memory that it takes to unpack. `xz -9` asks for 65 MiB.
+pub(crate) const MAX_XZ_KIB: u32 = 256 << 10;
 /// Readers and writers recurse once for each level.
 pub(crate) const MAX_NESTING: usize = 32;
 /// A footer is decoded before its nesting can be checked.

@@ -155,6 +155,15 @@ fn as_stored(input: &RecordBatch, in_parquet: bool) -> RecordBatch {
             other if !in_parquet => other,
             ListView(item) => List(item),
             LargeListView(item) => LargeList(item),
+            Utf8View => LargeUtf8,
+            BinaryView => LargeBinary,
+            Decimal32(precision, scale) | Decimal64(precision, scale) => {
+                Decimal128(precision, scale)
+            }
+            Struct(members) => {
+                let view = Field::new("view", LargeUtf8, true);
+                Struct(vec![Field::clone(&members[0]), view].into())
+            }
             Date64 => Date32,
             Time32(TimeUnit::Second) => Time32(TimeUnit::Millisecond),
             Timestamp(TimeUnit::Second, zone) => Timestamp(TimeUnit::Millisecond, zone),

@@ -1,4 +1,5 @@
-//! The partition function: Apache Iceberg's `bucket[N]`, folded over the keys.
+//! The partition function: Apache Iceberg's `bucket[N]`, extended to nulls and to more types, and
+//! folded over the keys.
 //!
 //! Stored outputs depend on it. It never changes.
 

@@ -1,6 +1,6 @@
 //! Settles an input's columns from what its files declare, what its text allows, and what the user says.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,7 +10,9 @@ use indexmap::{IndexMap, IndexSet};
 use super::text::{Shape, TextLayout};
 use super::{Spelling, Table, parse_type};
 use crate::limits::MAX_COLUMNS;
-use crate::schema::{Categories, Unifier, find_name, plain_type, storable};
+use crate::schema::{
+    Aliases, Categories, Unifier, find_name, folded, notes, plain_type, storable, warn_of_twins,
+};
 use crate::{ErrorKind, Format, Result, TableSchema};
 
 enum Declared {
@@ -37,10 +39,11 @@ impl File<'_> {
 
 pub struct Columns<'a> {
     table: &'a Table,
-    types: Vec<(&'a String, DataType)>,
+    /// Those that the user chose, and whether each may be meant for the other side of a merge.
+    types: Vec<(&'a String, DataType, bool)>,
     files: Vec<File<'a>>,
     /// Of text files and of folders.
-    shapes: HashMap<String, Shape>,
+    shapes: IndexMap<String, Shape>,
     categories: HashMap<String, Categories>,
 }
 
@@ -57,13 +60,13 @@ impl<'a> Columns<'a> {
         let types = table
             .types
             .iter()
-            .map(|(name, kind)| Ok((name, parse_type(kind)?)))
+            .map(|given| Ok((&given.0, parse_type(&given.1)?, table.shared_types.contains(given))))
             .collect::<Result<_>>()?;
         Ok(Self {
             table,
             types,
             files: Vec::new(),
-            shapes: HashMap::new(),
+            shapes: IndexMap::new(),
             categories: HashMap::new(),
         })
     }
@@ -82,7 +85,9 @@ impl<'a> Columns<'a> {
 
     pub fn add_text(&mut self, path: &'a Path, layout: Arc<TextLayout>, shapes: Vec<Shape>) {
         for (name, shape) in layout.names.iter().zip(shapes) {
-            self.shapes.entry(name.clone()).or_default().merge(shape);
+            let known = self.shapes.entry(name.clone()).or_default();
+            known.merge(shape);
+            known.find_maps();
         }
         self.files.push(File { path, declared: Declared::Text(layout), folders: Vec::new() });
     }
@@ -93,7 +98,8 @@ impl<'a> Columns<'a> {
             return;
         };
         for (key, value) in values.into_iter().rev() {
-            if !file.names().chain(&file.folders).any(|name| *name == key) {
+            let loose = folded(&key);
+            if !file.names().chain(&file.folders).any(|name| folded(name) == loose) {
                 let value = value.filter(|value| !self.table.nulls.contains(value));
                 self.shapes
                     .entry(key.clone())
@@ -104,10 +110,37 @@ impl<'a> Columns<'a> {
         }
     }
 
-    pub fn settle(self, keys: &[String], output: Format) -> Result<Settled> {
-        let all = IndexSet::<&String>::from_iter(
-            self.files.iter().flat_map(|file| file.names().chain(&file.folders)),
-        );
+    /// Makes one column of those whose names differ from file to file only in case.
+    fn join_spellings(&mut self) -> Aliases {
+        let names = || self.files.iter().map(|file| file.names().chain(&file.folders));
+        let (spellings, mut seen) =
+            (HashSet::<&String>::from_iter(names().flatten()), HashSet::new());
+        if spellings.iter().all(|name| seen.insert(folded(name))) {
+            return Aliases::default();
+        }
+        let aliases = Aliases::new(names());
+        for (own, name) in aliases.iter() {
+            if let Some(shape) = self.shapes.swap_remove(own) {
+                let known = self.shapes.entry(name.clone()).or_default();
+                known.merge(shape);
+                known.find_maps();
+            }
+            if let Some(categories) = self.categories.remove(own) {
+                self.categories.entry(name.clone()).or_default().merge(categories);
+            }
+        }
+        if let Some((own, name)) = aliases.iter().next() {
+            tracing::warn!(
+                "names that differ between files only in case are one column: {own:?} is read as {name:?}"
+            );
+        }
+        aliases
+    }
+
+    pub fn settle(mut self, keys: &[String], output: Format) -> Result<Settled> {
+        let aliases = self.join_spellings();
+        let names = self.files.iter().flat_map(|file| file.names().chain(&file.folders));
+        let all = IndexSet::<&String>::from_iter(names.map(|own| aliases.resolve(own)));
         let first = self.files.first().map_or(Path::new(""), |file| file.path);
         if all.is_empty() {
             return Err(
@@ -137,19 +170,23 @@ impl<'a> Columns<'a> {
             );
             return Err(ErrorKind::Unsupported.at(first, what));
         }
-        // One list of types may serve both sides of a merge.
-        let retyped = self.types.iter().map(|(name, to)| Ok((find(name, "in --types, ")?, to)));
-        let retyped: HashMap<_, _> = retyped
-            .filter(|found| found.is_ok() || !self.table.shares_types)
-            .collect::<Result<_>>()?;
+        let mut retyped = HashMap::new();
+        for (name, to, is_shared) in &self.types {
+            match find(name, "in --types, ") {
+                Ok(name) => _ = retyped.insert(name, to),
+                Err(_) if *is_shared => {}
+                Err(error) => return Err(error),
+            }
+        }
 
-        let mut spelling = Spelling { nulls: self.table.nulls.clone(), ..Spelling::default() };
+        let mut day_first = BTreeMap::new();
         let typed = self.files.iter().filter_map(|file| {
             if let Declared::Typed(schema) = &file.declared { Some(schema.fields()) } else { None }
         });
         let strings =
             typed.flatten().filter(|field| plain_type(field.data_type()) == DataType::LargeUtf8);
-        let strings = HashSet::<&String>::from_iter(strings.map(|field| field.name()));
+        let strings =
+            HashSet::<&String>::from_iter(strings.map(|field| aliases.resolve(field.name())));
         let mut of_text = IndexMap::new();
         for (name, shape) in chosen.iter().filter_map(|name| Some((*name, self.shapes.get(*name)?)))
         {
@@ -159,14 +196,14 @@ impl<'a> Columns<'a> {
                 name,
                 Arc::new(Field::new(name, self.text_type(name, shape, asked)?, true)),
             );
-            spelling.day_first.extend(
+            day_first.extend(
                 self.table.day_first.or(shape.cells.day_first()).map(|order| (name.clone(), order)),
             );
         }
 
         let (mut unifier, mut absent) = (Unifier::default(), Vec::new());
         for file in &self.files {
-            let from_text = |name: &String| of_text.get(name).cloned();
+            let from_text = |own: &String| of_text.get(aliases.resolve(own)).cloned();
             let mut schema = match &file.declared {
                 Declared::Text(_) => {
                     Schema::new(Vec::from_iter(file.names().filter_map(from_text)))
@@ -175,13 +212,16 @@ impl<'a> Columns<'a> {
                     let fields = schema
                         .fields()
                         .iter()
-                        .filter(|field| chosen.contains(field.name()))
+                        .filter(|field| chosen.contains(aliases.resolve(field.name())))
                         .map(|field| {
-                            let field = match retyped.get(field.name()) {
+                            let name = aliases.resolve(field.name());
+                            let field = match retyped.get(name) {
                                 Some(to) => {
-                                    Field::new(field.name(), (*to).clone(), field.is_nullable())
+                                    let asked =
+                                        Field::new(name, (*to).clone(), field.is_nullable());
+                                    notes::inherit(asked, &[field])
                                 }
-                                None => Field::clone(field),
+                                None => Field::clone(field).with_name(name),
                             };
                             storable(field, output).map_err(|what| {
                                 ErrorKind::Unsupported
@@ -212,26 +252,31 @@ impl<'a> Columns<'a> {
         let schema = unifier.finish(order, &self.categories, |name| {
             !chosen.contains(&name.to_owned()) || retyped.contains_key(&name.to_owned())
         });
-        Ok(Settled { schema, spelling, retyped: retyped.into_keys().cloned().collect(), absent })
+        warn_of_twins(schema.declared().fields());
+        let retyped = retyped.into_keys().cloned().collect();
+        let (nulls, spark_zone) = (self.table.nulls.clone(), self.table.spark_zone.clone());
+        let spelling = Spelling { nulls, day_first, aliases, spark_zone };
+        Ok(Settled { schema, spelling, retyped, absent })
     }
 
     fn text_type(&self, name: &str, shape: &Shape, asked: Option<&DataType>) -> Result<DataType> {
-        let (found, doubt) =
-            (shape.data_type(self.table.day_first), shape.cells.doubt(self.table.day_first));
-        match (asked, doubt) {
+        let (found, doubt) = (shape.data_type(self.table.day_first), shape.cells.doubt(self.table));
+        let doubt = match (asked, doubt) {
             (Some(to), Some(doubt)) if *to != DataType::Utf8 => {
                 return Err(ErrorKind::Ambiguous
                     .says(format!("the column {name:?} cannot be read as {to}: {doubt}")));
             }
             (Some(to), _) => return Ok(to.clone()),
-            (None, Some(doubt)) => tracing::warn!("the column {name:?} stays text: {doubt}"),
-            (None, None) => {
-                shape
-                    .cells
-                    .remark()
-                    .filter(|_| found == DataType::Utf8)
-                    .inspect(|why| tracing::warn!("the column {name:?} stays text: {why}"));
+            (None, Some(doubt)) => Some(format!("stays text: {doubt}")),
+            (None, None) if found == DataType::Utf8 => {
+                shape.cells.remark().map(|why| format!("stays text: {why}"))
             }
+            (None, None) => shape.cells.other_reading(&found, self.table).map(|reading| {
+                format!("is read {reading}, make it a string with --types (see also --decimal)")
+            }),
+        };
+        if let Some(doubt) = doubt {
+            self.table.doubts().raise(format!("the column {name:?} {doubt}"))?;
         }
         Ok(found)
     }

@@ -4,14 +4,14 @@ use std::cmp::Ordering;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::InputFormat;
 use super::format::{Content, content, extension};
+use super::{BAD_ROWS_ENDING, InputFormat, Table, managed};
 use crate::limits::MAX_FOLDER_DEPTH;
 use crate::{Error, ErrorKind, Result};
 
 /// What systems and people leave in folders, in lower case.
 const LITTER_STARTS: [&str; 4] = ["~$", "readme", "thumbs.db", "desktop.ini"];
-const LITTER_ENDS: [&str; 3] = [".crc", "_$folder$", ":zone.identifier"];
+const LITTER_ENDS: [&str; 4] = [".crc", "_$folder$", ":zone.identifier", BAD_ROWS_ENDING];
 /// These may be tables or notes. They are read if their folder has nothing that is surely a table.
 const DOUBTFUL_EXTENSIONS: [&str; 4] = ["", "txt", "json", "dat"];
 
@@ -23,20 +23,19 @@ pub struct Found {
     pub root: PathBuf,
 }
 
-/// With `any_name`, the user has said what the format is, so no extension is needed.
-pub fn find_files(patterns: &[PathBuf], any_name: bool) -> Result<Found> {
+pub fn find_files(table: &Table) -> Result<Found> {
     let (mut paths, mut root) = (Vec::new(), None::<PathBuf>);
-    for pattern in patterns {
+    for pattern in &table.paths {
         refuse_scheme(pattern)?;
         let absolute = std::path::absolute(pattern).map_err(|error| unreadable(pattern, &error))?;
         let (mut listed, mut base) = (Vec::new(), absolute.clone());
-        let mut files = match absolute.metadata() {
-            Ok(found) if found.is_dir() => {
-                walk(&absolute, 0, &mut listed).and_then(|()| tables(listed, any_name))?
-            }
+        let mut is_named = false;
+        match absolute.metadata() {
+            Ok(found) if found.is_dir() => walk(&absolute, 0, table, &mut listed)?,
             Ok(found) if found.is_file() => {
                 base.pop();
-                vec![absolute.clone()]
+                listed.push(absolute.clone());
+                is_named = true;
             }
             Ok(_) => {
                 return Err(ErrorKind::Unsupported
@@ -44,15 +43,21 @@ pub fn find_files(patterns: &[PathBuf], any_name: bool) -> Result<Found> {
             }
             Err(error) => {
                 let glob = pattern.to_str().filter(|text| is_glob(text));
-                expand(glob.ok_or_else(|| unreadable(&absolute, &error))?, &mut listed)?;
+                expand(glob.ok_or_else(|| unreadable(&absolute, &error))?, table, &mut listed)?;
                 base = absolute
                     .ancestors()
                     .find(|above| above.is_dir())
                     .unwrap_or(&absolute)
                     .to_owned();
-                tables(listed, any_name)?
             }
-        };
+        }
+        if !table.raw_files {
+            managed::refuse(&listed)?;
+        }
+        let mut files = if is_named { listed } else { tables(listed, table)? };
+        if !table.raw_files && !is_named {
+            managed::refuse_unlisted(&base, &files)?;
+        }
         if files.is_empty() {
             let what = "holds or matches no Parquet, Arrow, CSV or JSON Lines file";
             return Err(ErrorKind::InputMissing.at(&absolute, what));
@@ -107,7 +112,7 @@ pub fn unreadable(path: &Path, error: &io::Error) -> Error {
     )
 }
 
-fn expand(glob: &str, files: &mut Vec<PathBuf>) -> Result<()> {
+fn expand(glob: &str, table: &Table, files: &mut Vec<PathBuf>) -> Result<()> {
     // Folders that exist are taken as they are, even with brackets in their names.
     let folder = Path::new(glob)
         .ancestors()
@@ -128,6 +133,7 @@ fn expand(glob: &str, files: &mut Vec<PathBuf>) -> Result<()> {
             visit(
                 std::path::absolute(&path).map_err(|error| unreadable(&path, &error))?,
                 0,
+                table,
                 files,
             )?;
         }
@@ -138,7 +144,7 @@ fn expand(glob: &str, files: &mut Vec<PathBuf>) -> Result<()> {
     Ok(())
 }
 
-fn walk(folder: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Result<()> {
+fn walk(folder: &Path, depth: usize, table: &Table, files: &mut Vec<PathBuf>) -> Result<()> {
     if depth > MAX_FOLDER_DEPTH {
         return Err(
             ErrorKind::Unsupported.at(folder, "is nested too deep; is there a loop of links?")
@@ -147,39 +153,32 @@ fn walk(folder: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Result<()> {
     for entry in folder.read_dir().map_err(|error| unreadable(folder, &error))? {
         let entry = entry.map_err(|error| unreadable(folder, &error))?;
         let name = entry.file_name().to_string_lossy().into_owned();
-        if ["_delta_log", ".hoodie"].contains(&name.as_str()) {
-            let what =
-                "is a Delta or Hudi table, whose files include deleted rows; export it first";
-            return Err(ErrorKind::Unsupported.at(folder, what));
-        }
         if !is_hidden(&name) {
-            visit(entry.path(), depth + 1, files)?;
-        } else if name.starts_with('_')
-            && ["csv", "tsv", "parquet"].contains(&extension(&entry.path()).as_str())
-        {
-            tracing::warn!(
+            visit(entry.path(), depth + 1, table, files)?;
+        } else if name.starts_with('_') && is_named_as_table(&entry.path()) {
+            table.doubts().raise(format!(
                 "skipping {}, whose name starts with _; name it to read it",
                 entry.path().display()
-            );
+            ))?;
         }
     }
     Ok(())
 }
 
-fn visit(path: PathBuf, depth: usize, files: &mut Vec<PathBuf>) -> Result<()> {
+fn visit(path: PathBuf, depth: usize, table: &Table, files: &mut Vec<PathBuf>) -> Result<()> {
     let found = path.metadata().map_err(|error| unreadable(&path, &error))?;
     if found.is_dir() {
         if depth > 0 && path.join("_SUCCESS").exists() && path.join("part-00000.parquet").exists() {
-            tracing::warn!(
+            table.doubts().raise(format!(
                 "also reading {}, which looks like the result of an earlier job",
                 path.display()
-            );
+            ))?;
         }
-        walk(&path, depth, files)?;
+        walk(&path, depth, table, files)?;
     } else if found.is_file() {
         files.push(path);
     } else {
-        tracing::warn!("skipping {}, which is not a file", path.display());
+        table.doubts().raise(format!("skipping {}, which is not a file", path.display()))?;
     }
     Ok(())
 }
@@ -190,15 +189,23 @@ fn is_hidden(name: &str) -> bool {
         || name.starts_with('_') && !name.contains('=')
 }
 
+/// A plain `.json` file may be a note, but nobody compresses a note.
+fn is_named_as_table(path: &Path) -> bool {
+    let is_plain_json = path.extension().is_some_and(|last| last.eq_ignore_ascii_case("json"));
+    !is_plain_json && extension(path).parse::<InputFormat>().is_ok()
+}
+
 /// A table is known by its name or by its content, so that a damaged one is never skipped.
-fn tables(files: Vec<PathBuf>, any_name: bool) -> Result<Vec<PathBuf>> {
+fn tables(files: Vec<PathBuf>, table: &Table) -> Result<Vec<PathBuf>> {
+    // If the user has said what the format is, no extension is needed.
+    let any_name = table.format.is_some();
     let (mut sure, mut doubtful, mut others) = (Vec::new(), Vec::new(), Vec::new());
     for path in files {
         let (name, extension) = (
             path.file_name().unwrap_or_default().to_string_lossy().to_lowercase(),
             extension(&path),
         );
-        let is_named = extension != "json" && extension.parse::<InputFormat>().is_ok();
+        let is_named = is_named_as_table(&path);
         if LITTER_ENDS.iter().any(|end| name.ends_with(end))
             || LITTER_STARTS
                 .iter()
@@ -225,10 +232,10 @@ fn tables(files: Vec<PathBuf>, any_name: bool) -> Result<Vec<PathBuf>> {
         } else {
             String::new()
         };
-        tracing::warn!(
+        table.doubts().raise(format!(
             "skipping {}{more}, not known as a table; name such a file to read it",
             first.display()
-        );
+        ))?;
     }
     Ok(sure)
 }
@@ -243,9 +250,6 @@ fn natural(a: &Path, b: &Path) -> Ordering {
 
 /// The columns that Hive-style `key=value` folders below `root` give a file.
 pub fn folder_values(root: &Path, file: &Path) -> Vec<(String, Option<String>)> {
-    let decoded = |text| {
-        percent_encoding::percent_decode_str(text).decode_utf8().unwrap_or(text.into()).into_owned()
-    };
     let folders =
         file.parent().and_then(|parent| parent.strip_prefix(root).ok()).into_iter().flatten();
     let pairs = folders
@@ -253,7 +257,16 @@ pub fn folder_values(root: &Path, file: &Path) -> Vec<(String, Option<String>)> 
         .filter(|(key, _)| !key.is_empty());
     pairs
         .map(|(key, value)| {
-            (decoded(key), (value != "__HIVE_DEFAULT_PARTITION__").then(|| decoded(value)))
+            (unescaped(key), (value != "__HIVE_DEFAULT_PARTITION__").then(|| unescaped(value)))
         })
         .collect()
+}
+
+/// A writer that escapes anything also escapes `%`. So a name with a bare one is meant as it is.
+fn unescaped(name: &str) -> String {
+    let is_escape = |after: &str| after.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
+    match percent_encoding::percent_decode_str(name).decode_utf8() {
+        Ok(decoded) if name.split('%').skip(1).all(is_escape) => decoded.into_owned(),
+        _ => name.to_owned(),
+    }
 }

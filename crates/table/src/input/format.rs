@@ -15,6 +15,10 @@ use crate::{ErrorKind, Result};
 pub enum Codec {
     Gzip,
     Zstd,
+    Bzip2,
+    Xz,
+    /// An archive of one file.
+    Zip,
 }
 
 /// What a file's first bytes say.
@@ -37,13 +41,13 @@ pub fn content_of(start: &[u8]) -> Content {
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
             Content::Compressed(Codec::Zstd)
         }
-        [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {
-            Content::Refused("is a workbook or a zip archive; unpack it, or save it as CSV")
-        }
-        [b'B', b'Z', b'h', b'1'..=b'9', 0x31, 0x41, ..]
-        | [0xfd, b'7', b'z', b'X', b'Z', ..]
-        | [4, 0x22, 0x4d, 0x18, ..] => {
-            Content::Refused("is compressed with bzip2, xz or lz4; unpack it, or use gzip or zstd")
+        [b'P', b'K', 3, 4, ..] => Content::Compressed(Codec::Zip),
+        [b'B', b'Z', b'h', b'1'..=b'9', 0x31, 0x41, 0x59, 0x26, ..]
+        | [b'B', b'Z', b'h', b'1'..=b'9', 0x17, 0x72, ..] => Content::Compressed(Codec::Bzip2),
+        [0xfd, b'7', b'z', b'X', b'Z', ..] => Content::Compressed(Codec::Xz),
+        [0xd0, 0xcf, 0x11, 0xe0, ..] => Content::Refused("is a workbook; save it as CSV"),
+        [4, 0x22, 0x4d, 0x18, ..] | [b'7', b'z', 0xbc, 0xaf, ..] => {
+            Content::Refused("is compressed with lz4 or 7-Zip; unpack it, or use gzip or zstd")
         }
         [b'O', b'b', b'j', 1, ..]
         | [b'O', b'R', b'C', ..=8 | 0x11.., ..=8, ..]

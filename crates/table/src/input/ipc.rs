@@ -150,6 +150,7 @@ impl IpcFile {
             bytes: block.bytes.saturating_add(block.rows.saturating_mul(hidden)),
             held_bytes: block.bytes.saturating_mul(2),
             lines: block.rows,
+            gaps: Vec::new(),
         });
         units.collect()
     }

@@ -1,11 +1,15 @@
 //! A job's input: its files, their one schema, and the pieces that tasks read.
 
 mod columns;
+mod doubts;
 mod find;
 mod format;
 mod ipc;
+mod keys;
+mod managed;
 mod parquet;
 mod read;
+mod report;
 mod survey;
 mod table;
 mod text;
@@ -19,11 +23,17 @@ use std::sync::{Arc, Mutex};
 use arrow_array::RecordBatch;
 use serde::{Deserialize, Serialize};
 
+use self::doubts::Doubts;
 pub(crate) use self::find::refuse_scheme;
 pub use self::read::Batches;
 pub use self::table::{InputFormat, Quotes, Table, parse_type};
-use self::text::{Style, TextLayout};
+pub use self::text::Dialect;
+use self::text::{BadRow, Style, TextLayout};
+use crate::schema::Aliases;
 use crate::{ErrorKind, Result, TableSchema};
+
+/// What is added to an output's name for the file beside it that holds the bad rows.
+pub(crate) const BAD_ROWS_ENDING: &str = ".bad-rows.jsonl";
 
 type NextBatch = Box<dyn FnMut() -> Result<Option<RecordBatch>> + Send>;
 
@@ -63,7 +73,7 @@ impl InputFile {
 }
 
 /// A part of a file that can be read on its own.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct Unit {
     /// Row groups, Arrow's blocks, or bytes of text.
     span: Range<u64>,
@@ -74,16 +84,20 @@ struct Unit {
     held_bytes: u64,
     /// The rows, with those that are skipped.
     lines: u64,
+    /// The bytes of bad rows, which a reader of text passes over.
+    gaps: Vec<Range<u64>>,
 }
 
 impl Unit {
-    fn followed_by(self, next: Self) -> Self {
+    fn followed_by(mut self, next: Self) -> Self {
+        self.gaps.extend(next.gaps);
         Self {
             span: self.span.start..next.span.end,
             rows: self.rows.saturating_add(next.rows),
             bytes: self.bytes.saturating_add(next.bytes),
             held_bytes: self.held_bytes.max(next.held_bytes),
             lines: self.lines.saturating_add(next.lines),
+            gaps: self.gaps,
         }
     }
 }
@@ -109,17 +123,19 @@ impl Piece {
     }
 }
 
-/// How all the text of an input is read.
+/// How the names and the values in all the files of an input are read.
 #[derive(Default, Serialize, Deserialize)]
 struct Spelling {
     nulls: Vec<String>,
     /// By column.
     day_first: BTreeMap<String, bool>,
+    aliases: Aliases,
+    spark_zone: Option<String>,
 }
 
 impl Spelling {
-    fn style(&self, column: &str) -> Style {
-        Style { comma: false, day_first: self.day_first.get(column).copied() }
+    fn style(&self, column: &String) -> Style {
+        Style { comma: false, day_first: self.day_first.get(self.aliases.resolve(column)).copied() }
     }
 }
 
@@ -137,6 +153,12 @@ pub struct Source {
     pub schema: TableSchema,
     #[serde(skip)]
     footers: Mutex<VecDeque<(usize, read::Footer)>>,
+    /// The rest is only the planner's.
+    #[serde(skip)]
+    doubts: Doubts,
+    /// If bad rows are skipped: the files that have any, by their places, with those rows.
+    #[serde(skip)]
+    bad_rows: Option<Vec<(usize, Vec<BadRow>)>>,
 }
 
 /// A planned input.
@@ -156,6 +178,7 @@ impl Input {
             bytes: 8 * rows * schema.fields().len() as u64,
             held_bytes: 1,
             lines: rows,
+            gaps: Vec::new(),
         };
         let pieces = (0..u64::from(pieces)).map(|index| Piece {
             file: 0,
@@ -172,6 +195,8 @@ impl Input {
             retyped,
             schema: TableSchema::new(schema),
             footers,
+            doubts: Doubts::default(),
+            bad_rows: None,
         };
         Self { source, pieces: pieces.collect() }
     }
@@ -191,6 +216,21 @@ impl Source {
     /// The files, in order.
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.files.iter().map(|file| file.path.as_path())
+    }
+
+    /// The rows that were left out as unreadable, if the user allowed that.
+    pub(crate) fn bad_rows(&self) -> Option<u64> {
+        Some(self.bad_rows.as_ref()?.iter().map(|(_, rows)| rows.len() as u64).sum())
+    }
+
+    /// Writes those rows as JSON Lines.
+    pub(crate) fn save_bad_rows(&self, out: &mut dyn std::io::Write) -> std::io::Result<()> {
+        for (file, rows) in self.bad_rows.iter().flatten() {
+            if let InputFile { path, kind: Kind::Text(layout), .. } = &self.files[*file] {
+                text::save_bad_rows(path, &self.layouts[*layout], rows, out)?;
+            }
+        }
+        Ok(())
     }
 
     /// Proves that this machine sees the files that the job was planned on.

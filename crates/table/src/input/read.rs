@@ -1,6 +1,6 @@
 //! Reads a piece of any format, and gives its rows the job's schema.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::{Arc, PoisonError};
 
 use arrow_array::cast::AsArray;
@@ -9,12 +9,12 @@ use arrow_schema::{ArrowError, DataType, Field, Schema, SchemaRef};
 
 use super::find::folder_values;
 use super::ipc::IpcFile;
-use super::parquet::ParquetFile;
+use super::parquet::{ParquetFile, TimeChoices};
 use super::{InputFile, Kind, NextBatch, Piece, Source, Unit, text};
 use crate::limits::{
     COLUMN_READER_BYTES, MAX_BATCH_BYTES, MAX_BATCH_ROWS, MIN_BATCH_BYTES, SHARD_BYTES,
 };
-use crate::schema::{convert, pandas, plain_type, retype};
+use crate::schema::{convert, pandas, plain_type, retype, uuids_as_text};
 use crate::{Error, ErrorKind, Result};
 
 /// Footers kept by a worker, whose threads mostly read pieces of the same few files.
@@ -33,6 +33,8 @@ enum Origin {
         place: usize,
         retyped: Option<text::Style>,
     },
+    /// A column of UUIDs, which the user wants as text.
+    Uuids(usize),
     /// One value, from a folder's name.
     Folder(ArrayRef),
     /// A first value and a step, from pandas.
@@ -112,48 +114,61 @@ impl Source {
         let (file, unit) = (self.files.get(piece.file).ok_or_else(malformed)?, &piece.unit);
         file.check()?;
         let batch_rows = batch_rows(unit, partitions);
-        let mut wanted =
-            HashSet::<&String>::from_iter(schema.fields().iter().map(|field| field.name()));
+        let aliases = &self.spelling.aliases;
+        let mut wanted = HashMap::<&String, &Field>::from_iter(
+            schema.fields().iter().map(|field| (field.name(), &**field)),
+        );
         let mut range = None;
+        // The places of the wanted columns in a file, and the columns as the file declares them.
         let mut present = |stored: &Schema| -> (Vec<_>, Vec<_>) {
             range = pandas::named_range(stored);
-            let found =
-                stored.fields().iter().enumerate().filter(|(_, field)| wanted.remove(field.name()));
-            found.map(|(index, field)| (index, field.name().clone())).unzip()
+            let fields = stored.fields().iter().cloned().enumerate();
+            fields
+                .filter(|(_, field)| wanted.remove(aliases.resolve(field.name())).is_some())
+                .unzip()
         };
-        let (reader, names) = match file.kind {
+        let is_retyped = |own: &Field| self.retyped.contains(aliases.resolve(own.name()));
+        let (reader, fields) = match file.kind {
             Kind::Text(index) => {
                 let layout = self.layouts.get(index).ok_or_else(malformed)?;
-                let mut held = HashSet::<&String>::from_iter(&layout.names);
-                let fields = schema.fields().iter().filter(|field| held.remove(field.name()));
-                let stored = Arc::new(Schema::new(Vec::from_iter(fields.cloned())));
-                let names = present(&stored).1;
-                (
-                    text::read(
-                        file.path.clone(),
-                        (layout.clone(), self.spelling.clone()),
-                        piece,
-                        stored,
-                        batch_rows,
-                    )?,
-                    names,
-                )
+                let fields = layout.names.iter().filter_map(|own| {
+                    Some(Arc::new(wanted.remove(aliases.resolve(own))?.clone().with_name(own)))
+                });
+                let fields = Vec::from_iter(fields);
+                let stored = Arc::new(Schema::new(fields.clone()));
+                let form = (layout.clone(), self.spelling.clone());
+                (text::read(file.path.clone(), form, piece, stored, batch_rows)?, fields)
             }
             _ => match self.footer(piece.file, file)? {
                 Footer::Parquet(footer) => {
-                    let (columns, names) = present(footer.declared());
-                    (footer.read(unit.span.clone(), &columns, batch_rows)?, names)
+                    let (columns, fields) = present(footer.declared());
+                    let choices = TimeChoices {
+                        retyped: fields.iter().map(|field| is_retyped(field)).collect(),
+                        spark_zone: self.spelling.spark_zone.as_ref(),
+                    };
+                    (footer.read(unit.span.clone(), &columns, batch_rows, choices)?, fields)
                 }
                 Footer::Arrow(footer) => {
-                    let (columns, names) = present(&footer.schema);
-                    (footer.read(unit.span.clone(), columns, batch_rows)?, names)
+                    let (columns, fields) = present(&footer.schema);
+                    (footer.read(unit.span.clone(), columns, batch_rows)?, fields)
                 }
             },
         };
-        let places = HashMap::<String, usize>::from_iter(names.into_iter().zip(0..));
-        let folders = HashMap::<_, _>::from_iter(folder_values(&self.root, &file.path));
+        let names = fields.iter().map(|field| aliases.resolve(field.name()));
+        let places = HashMap::<&String, usize>::from_iter(names.zip(0..));
+        let folders = folder_values(&self.root, &file.path);
+        let folders = HashMap::<_, _>::from_iter(
+            folders.iter().map(|(key, value)| (aliases.resolve(key), value)),
+        );
         let origins = schema.fields().iter().map(|field| {
             match (places.get(field.name()), folders.get(field.name())) {
+                (Some(&place), _)
+                    if fields[place].extension_type_name() == Some("arrow.uuid")
+                        && *fields[place].data_type() == DataType::FixedSizeBinary(16)
+                        && *field.data_type() == DataType::LargeUtf8 =>
+                {
+                    Ok(Origin::Uuids(place))
+                }
                 (Some(&place), _) => Ok(Origin::Column {
                     place,
                     retyped: self
@@ -166,7 +181,7 @@ impl Source {
                 }
                 (None, None) => Ok(range
                     .as_ref()
-                    .filter(|range| range.name == *field.name())
+                    .filter(|range| aliases.resolve(&range.name) == field.name())
                     .map_or(Origin::Nowhere, |range| Origin::Range(range.start, range.step))),
             }
         });
@@ -199,7 +214,7 @@ impl Source {
         })
     }
 
-    fn footer(&self, index: usize, file: &InputFile) -> Result<Footer> {
+    pub(super) fn footer(&self, index: usize, file: &InputFile) -> Result<Footer> {
         let footers = || self.footers.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, footer)) = footers().iter().find(|(cached, _)| *cached == index) {
             return Ok(footer.clone());
@@ -247,6 +262,9 @@ impl Batches {
         let columns =
             self.schema.fields().iter().zip(&self.origins).map(|(field, origin)| match *origin {
                 Origin::Nowhere => Ok(new_null_array(field.data_type(), rows)),
+                Origin::Uuids(place) => {
+                    Ok(uuids_as_text(batch.column(place).as_fixed_size_binary()))
+                }
                 Origin::Folder(ref value) => {
                     Ok(arrow_select::take::take(value, &UInt32Array::from_value(0, rows), None)?)
                 }

@@ -7,34 +7,48 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow_schema::{Schema, SchemaRef};
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 
 use super::columns::Columns;
 use super::find::{find_files, folder_values};
 use super::ipc::IpcFile;
 use super::parquet::ParquetFile;
-use super::text::{Scanned, TextLayout, scan};
+use super::report::Report;
+use super::text::{Scan, Scanned, TextLayout};
 use super::{
     Input, InputFile, InputFormat, Kind, Piece, Source, Stamp, Table, Unit, format, stamp,
 };
 use crate::limits::{PIECE_BYTES, PLANNER_STACK_BYTES};
-use crate::schema::Categories;
+use crate::schema::{Categories, notes, pandas};
 use crate::{Error, Format, Result};
 
 /// Files that a client holds at a time while it plans.
 const FILES_PER_ROUND: usize = 256;
-/// The log's target for what was detected.
-const DETECTED: &str = "overhand::detected";
 
 enum Content {
     Typed(Kind, Schema, Vec<(String, Categories)>, Vec<Unit>),
     Text(Box<Scanned>),
 }
 
+impl Content {
+    fn typed(
+        kind: Kind,
+        schema: Schema,
+        categories: Vec<(String, Categories)>,
+        units: Vec<Unit>,
+    ) -> Self {
+        let rows = units.iter().fold(0u64, |rows, unit| rows.saturating_add(unit.rows));
+        let schema = notes::attach(pandas::with_range_as_column(schema, rows));
+        Self::Typed(kind, schema, categories, units)
+    }
+}
+
 struct Survey<'a> {
     table: &'a Table,
     wanted: &'a (dyn Fn(&str) -> bool + Sync),
     enough_rows: u64,
+    /// With `--header-in-first-file`, once that is read: its layout, and how the others are read.
+    after_first: Option<(Arc<TextLayout>, Table)>,
 }
 
 impl Input {
@@ -51,19 +65,23 @@ impl Input {
         output: Format,
         enough_rows: u64,
     ) -> Result<Self> {
-        let found = find_files(&table.paths, table.format.is_some())?;
-        let survey = Survey { table, wanted: &table.wanted(keys), enough_rows };
+        let found = find_files(table)?;
+        let wanted = &table.wanted(keys);
+        let mut survey = Survey { table, wanted, enough_rows, after_first: None };
+        let mut bad_rows = Vec::new();
         let (mut columns, mut layouts) = (Columns::new(table)?, IndexSet::<Arc<TextLayout>>::new());
-        let (mut files, mut units, mut notes, mut rows) =
-            (Vec::new(), Vec::new(), Notes::default(), 0u64);
+        let (mut files, mut units, mut report, mut rows) =
+            (Vec::new(), Vec::new(), Report::default(), 0u64);
         let mut last_schema = SchemaRef::new(Schema::empty());
-        for round in found.paths.chunks(if enough_rows == u64::MAX { FILES_PER_ROUND } else { 1 }) {
+        let mut unread = &found.paths[..];
+        while !unread.is_empty() {
+            let awaits_header = table.header_in_first_file && survey.after_first.is_none();
+            let most = if enough_rows == u64::MAX && !awaits_header { FILES_PER_ROUND } else { 1 };
+            let round;
+            (round, unread) = unread.split_at(most.min(unread.len()));
             for (path, (stamp, content)) in round.iter().zip(survey.open_all(round)?) {
                 let (kind, own, lines_before) = match content {
                     Content::Typed(kind, schema, categories, own) => {
-                        let own_rows =
-                            own.iter().fold(0u64, |rows, unit| rows.saturating_add(unit.rows));
-                        let schema = crate::schema::pandas::with_range_as_column(schema, own_rows);
                         if *last_schema != schema {
                             last_schema = Arc::new(schema);
                         }
@@ -71,9 +89,17 @@ impl Input {
                         (kind, own, 0)
                     }
                     Content::Text(scanned) => {
-                        notes.add(path, &scanned);
+                        report.add(path, &scanned, table)?;
                         let Scanned { layout, shapes, units, lines_before, .. } = *scanned;
+                        if !scanned.bad_rows.is_empty() {
+                            bad_rows.push((files.len(), scanned.bad_rows));
+                        }
                         let index = layouts.insert_full(Arc::new(layout)).0;
+                        if awaits_header && !layouts[index].names.is_empty() {
+                            let others =
+                                Table { no_header: true, skip_rows: None, ..table.clone() };
+                            survey.after_first = Some((layouts[index].clone(), others));
+                        }
                         columns.add_text(path, layouts[index].clone(), shapes);
                         (Kind::Text(index), units, lines_before)
                     }
@@ -87,7 +113,7 @@ impl Input {
                 break;
             }
         }
-        notes.show();
+        report.show(table)?;
         let settled = columns.settle(keys, output)?;
         let mut pieces = Vec::new();
         for (file, ((units, lines_before), absent)) in
@@ -103,6 +129,8 @@ impl Input {
             retyped: settled.retyped,
             schema: settled.schema,
             footers: Default::default(),
+            doubts: table.doubts(),
+            bad_rows: table.skip_bad_rows.then_some(bad_rows),
         };
         Ok(Self { source, pieces })
     }
@@ -110,14 +138,15 @@ impl Input {
 
 impl Survey<'_> {
     fn open(&self, path: &Path, threads: usize) -> Result<(Stamp, Content)> {
-        let (stamp, form) = (stamp(path)?, format::detect(path, self.table.format)?);
-        let content = match form.0 {
+        let stamp = stamp(path)?;
+        let (format, codec) = format::detect(path, self.table.format)?;
+        let content = match format {
             Some(InputFormat::Parquet) => {
                 let file = ParquetFile::open(path)?;
                 let categories = Categories::of(file.declared(), self.wanted, |column, into| {
                     file.categories(column, into)
                 })?;
-                Content::Typed(
+                Content::typed(
                     Kind::Parquet,
                     file.declared().clone(),
                     categories,
@@ -129,15 +158,18 @@ impl Survey<'_> {
                 let categories = Categories::of(&file.schema, self.wanted, |column, into| {
                     file.dictionaries(column, |values| into.add_array(values))
                 })?;
-                Content::Typed(Kind::Arrow, Schema::clone(&file.schema), categories, file.units())
+                Content::typed(Kind::Arrow, Schema::clone(&file.schema), categories, file.units())
             }
-            _ => Content::Text(Box::new(scan(
-                path,
-                form,
-                self.table,
-                self.wanted,
-                (threads, self.enough_rows),
-            )?)),
+            _ => {
+                let (first_file, table) = match &self.after_first {
+                    Some((first, others)) => (Some(&**first), others),
+                    None => (None, self.table),
+                };
+                let Self { wanted, enough_rows, .. } = *self;
+                let scan =
+                    Scan { path, format, codec, table, wanted, first_file, threads, enough_rows };
+                Content::Text(Box::new(scan.run()?))
+            }
         };
         Ok((stamp, content))
     }
@@ -180,17 +212,20 @@ fn cut_pieces(
     absent: usize,
     pieces: &mut Vec<Piece>,
 ) {
+    // A piece must not reach across bad rows that it does not list.
+    let mut has_dropped_gaps = false;
     for mut unit in units {
         unit.bytes = unit.bytes.saturating_add(unit.rows.saturating_mul(8 * absent as u64));
         let lines = unit.lines;
         match pieces.last_mut() {
             Some(piece)
                 if piece.file == file
+                    && (piece.unit.span.end == unit.span.start || !has_dropped_gaps)
                     && piece.unit.bytes.saturating_add(unit.bytes) <= PIECE_BYTES =>
             {
-                piece.unit = piece.unit.clone().followed_by(unit);
+                piece.unit = std::mem::take(&mut piece.unit).followed_by(unit);
             }
-            _ if unit.rows == 0 => {}
+            _ if unit.rows == 0 => has_dropped_gaps |= !unit.gaps.is_empty(),
             last => {
                 let first_row =
                     last.map_or(0, |last| last.first_row.saturating_add(last.unit.rows));
@@ -198,36 +233,5 @@ fn cut_pieces(
             }
         }
         lines_before = lines_before.saturating_add(lines);
-    }
-}
-
-/// What was detected of text files, once for all that are alike.
-#[derive(Default)]
-struct Notes<'a>(IndexMap<String, (&'a Path, [u64; 3])>);
-
-impl<'a> Notes<'a> {
-    fn add(&mut self, path: &'a Path, scanned: &Scanned) {
-        if !scanned.layout.names.is_empty() {
-            let (_, sums) = self.0.entry(scanned.description.clone()).or_insert((path, [0; 3]));
-            sums.iter_mut()
-                .zip([1, scanned.empty_rows, scanned.repeated_headers])
-                .for_each(|(sum, more)| *sum += more);
-        }
-    }
-
-    fn show(self) {
-        for (description, (path, [files, empty, headers])) in self.0 {
-            let some = |count: u64, before: &str, after: &str| {
-                if count > 0 { format!("{before}{count}{after}") } else { String::new() }
-            };
-            tracing::info!(
-                target: DETECTED,
-                "reading {}{} as {description}{}{}",
-                path.display(),
-                some(files - 1, " and ", " more"),
-                some(empty, "; empty rows skipped: ", ""),
-                some(headers, "; repeated headers skipped: ", "")
-            );
-        }
     }
 }

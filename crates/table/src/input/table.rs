@@ -66,8 +66,26 @@ pub struct Table {
     pub decimal_comma: Option<bool>,
     /// Whether the day of `01/02/2024` comes first, or the month.
     pub day_first: Option<bool>,
-    /// Some of `types` may be for the other side of a merge.
-    pub(crate) shares_types: bool,
+    /// The lines to leave out at the end of each text file. Empty ones at the very end do not count.
+    pub skip_footer: u64,
+    /// An ASCII character that starts the lines to leave out.
+    pub comment: Option<u8>,
+    /// Only the first file has a header.
+    pub header_in_first_file: bool,
+    /// Each row starts with a value that the header has no name for, as R writes them.
+    pub row_names: bool,
+    /// A row of delimited text that has no values is a row of nulls, and is not skipped.
+    pub keep_empty_rows: bool,
+    /// Rows of text that cannot be read are left out, counted, and saved beside the output.
+    pub skip_bad_rows: bool,
+    /// A skipped file or a doubtful guess is an error, and no warning.
+    pub strict: bool,
+    /// Reads the files of a Delta, Iceberg or similar table as they lie, deleted rows included.
+    pub raw_files: bool,
+    /// The zone of the Spark session that wrote times before 1900, for files that do not state it.
+    pub spark_zone: Option<String>,
+    /// Those of `types` that the other side of a merge has too, and may be meant for it alone.
+    pub(crate) shared_types: Vec<(String, String)>,
 }
 
 impl Table {
@@ -77,6 +95,10 @@ impl Table {
             paths: paths.into_iter().map(|path| path.as_ref().to_owned()).collect(),
             ..Self::default()
         }
+    }
+
+    pub(super) fn doubts(&self) -> super::Doubts {
+        super::Doubts { strict: self.strict }
     }
 
     /// Whether a column may be among those to read. Which it is, only all the files can tell.

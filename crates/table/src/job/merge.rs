@@ -1,19 +1,19 @@
 //! A merge's options, and its result's columns.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::str::FromStr;
 
 use arrow_array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
 use arrow_buffer::NullBuffer;
-use arrow_schema::{Field, Schema};
+use arrow_schema::{DataType, Field, Metadata, Schema};
 use serde::{Deserialize, Serialize};
 
 use super::join::{Keyed, NO_ROW};
 use super::keys::Keys;
 use super::malformed;
 use crate::limits::MAX_BROADCAST_BYTES;
-use crate::schema::common_field;
-use crate::{Error, ErrorKind, Result, TableSchema};
+use crate::schema::{common_field, folded, notes};
+use crate::{Error, ErrorKind, Input, Result, TableSchema};
 
 const SIDES: [&str; 2] = ["left", "right"];
 
@@ -104,10 +104,11 @@ pub struct MergePlan {
 impl MergePlan {
     /// The plan, the keys' common types, and each side's key columns.
     pub fn new(
-        schemas: [&TableSchema; 2],
-        bytes: [u64; 2],
+        inputs: [&Input; 2],
         options: &MergeOptions,
     ) -> Result<(Self, Keys, [Vec<usize>; 2])> {
+        let schemas = inputs.map(|input| &input.source.schema);
+        let bytes = inputs.map(Input::bytes);
         let (names, how): ((Vec<_>, Vec<_>), _) = (options.on.iter().cloned().unzip(), options.how);
         let find = |side: usize, names| {
             schemas[side]
@@ -115,15 +116,17 @@ impl MergePlan {
                 .map_err(|error| ErrorKind::Key.says(format!("on the {}, {error}", SIDES[side])))
         };
         let columns = [find(0, &names.0)?, find(1, &names.1)?];
-        let keys = columns[0].iter().zip(&columns[1]).map(|(left, right)| {
-            common_key(schemas[0].declared().field(*left), schemas[1].declared().field(*right))
-        });
+        let keys = columns[0]
+            .iter()
+            .zip(&columns[1])
+            .map(|(left, right)| common_key(inputs, [*left, *right]));
         let keys = keys.collect::<Result<Vec<_>>>()?;
         // A key is shared if the user gave it one name, or the tables do.
         let name =
             |side: usize, key: usize| schemas[side].declared().field(columns[side][key]).name();
-        let is_shared =
-            |key: &usize| names.0[*key] == names.1[*key] || name(0, *key) == name(1, *key);
+        let is_shared = |key: &usize| {
+            names.0[*key] == names.1[*key] || folded(name(0, *key)) == folded(name(1, *key))
+        };
         let shared_key = |side: usize, column: usize| {
             (0..keys.len()).filter(is_shared).find(|key| columns[side][*key] == column)
         };
@@ -131,29 +134,34 @@ impl MergePlan {
             let fields = schemas[side].declared().fields().iter().enumerate();
             let kept =
                 fields.filter(|(column, _)| side == 0 || shared_key(side, *column).is_none());
-            HashSet::<&String>::from_iter(kept.map(|(_, field)| field.name()))
+            HashSet::<String>::from_iter(kept.map(|(_, field)| folded(field.name())))
         });
-        let (mut fields, mut origins, mut taken) = (Vec::new(), Vec::new(), HashSet::new());
+        let (mut fields, mut origins) = (Vec::new(), Vec::new());
+        let mut taken = HashMap::new();
         for (side, schema) in schemas.iter().enumerate() {
             for (column, field) in schema.declared().fields().iter().enumerate() {
+                let own_name = field.name();
                 let (mut field, origin) = match shared_key(side, column) {
                     Some(_) if side == 1 => continue,
                     Some(key) => (keys[key].clone(), Origin::Key(key)),
                     None => {
-                        let suffix = if names[1 - side].contains(field.name()) {
+                        let suffix = if names[1 - side].contains(&folded(field.name())) {
                             &options.suffixes[side]
                         } else {
                             ""
                         };
-                        let renamed =
-                            Field::clone(field).with_name(format!("{}{suffix}", field.name()));
-                        (
-                            renamed.with_nullable(field.is_nullable() || how.keeps(1 - side)),
-                            Origin::Column(side, column),
-                        )
+                        let mut renamed =
+                            Field::clone(field).with_name(format!("{own_name}{suffix}"));
+                        if how.keeps(1 - side) {
+                            renamed = notes::with_nulls(renamed).with_nullable(true);
+                        }
+                        (renamed, Origin::Column(side, column))
                     }
                 };
-                if !taken.insert(field.name().clone()) {
+                // Names that differ only in case may stay so only if one table had them so.
+                let source = (side, folded(own_name));
+                let other = taken.insert(folded(field.name()), source.clone());
+                if other.is_some_and(|other| other != source) {
                     return Err(ErrorKind::Schema.says(format!(
                         "the result would have two columns {:?}; choose other --suffixes",
                         field.name()
@@ -170,11 +178,12 @@ impl MergePlan {
         let broadcast =
             (options.any_layout && !how.keeps(small) && bytes[small] <= MAX_BROADCAST_BYTES)
                 .then_some(small);
-        Ok((
-            Self { how, schema: TableSchema::new(Schema::new(fields)), origins, broadcast },
-            Keys::new(keys.into()),
-            columns,
-        ))
+        let context =
+            schemas.iter().rev().flat_map(|side| notes::context(side.declared().metadata()));
+        let metadata =
+            Metadata::from_iter(context.map(|(key, value)| (key.to_owned(), value.clone())));
+        let schema = TableSchema::new(Schema::new_with_metadata(fields, metadata));
+        Ok((Self { how, schema, origins, broadcast }, Keys::new(keys.into()), columns))
     }
 
     /// Whether a side's rows with no partner are kept.
@@ -216,12 +225,21 @@ impl MergePlan {
     }
 }
 
-fn common_key(left: &Field, right: &Field) -> Result<Field> {
-    let common = common_field(left, right).ok_or_else(|| {
+/// The type that a key of the left side and one of the right meet in.
+fn common_key(inputs: [&Input; 2], columns: [usize; 2]) -> Result<Field> {
+    let [left, right] =
+        [0, 1].map(|side| inputs[side].source.schema.declared().field(columns[side]));
+    let mut common = common_field(left, right).ok_or_else(|| {
         let [left, right] =
             [left, right].map(|key| format!("{:?} is {}", key.name(), key.data_type()));
         ErrorKind::Key
             .says(format!("the left key {left} and the right key {right}, and no type holds both; choose one with --types"))
     })?;
+    // No integer type holds both the negative numbers and the largest unsigned ones.
+    for (input, column) in inputs.into_iter().zip(columns) {
+        if *common.data_type() == DataType::Int64 && input.exceeds_int64(column)? {
+            common = Field::new("", DataType::Decimal128(20, 0), common.is_nullable());
+        }
+    }
     Ok(common.with_name(left.name()))
 }

@@ -26,7 +26,7 @@ pub use self::query::{Explanation, Query};
 use self::sort::SortPlan;
 pub use self::split::{Route, Routed, Splitter};
 use crate::limits::{MAX_CHUNK_BYTES, MAX_PARTITIONS, PART_BYTES, STREAM_BYTES, WRITER_BYTES};
-use crate::output::{Description, KeyDescription};
+use crate::output::{Description, KeyDescription, SortedBy};
 use crate::schema::restore;
 use crate::scratch::{Block, Scratch, stream, working_bytes};
 use crate::{
@@ -130,6 +130,9 @@ impl Planned {
                 key.name()
             );
         }
+        for column in &columns {
+            input.doubt_text_order(*column)?;
+        }
         Self::new(vec![(input, columns)], keys, partitions, |partitions| {
             Operation::Sort(SortPlan::new(rows, partitions))
         })
@@ -142,9 +145,7 @@ impl Planned {
         options: &MergeOptions,
         partitions: Option<u32>,
     ) -> Result<Self> {
-        let schemas = [&left.source.schema, &right.source.schema];
-        let (plan, keys, [left_keys, right_keys]) =
-            MergePlan::new(schemas, [left.bytes(), right.bytes()], options)?;
+        let (plan, keys, [left_keys, right_keys]) = MergePlan::new([&left, &right], options)?;
         Self::new(vec![(left, left_keys), (right, right_keys)], keys, partitions, |_| {
             Operation::Merge(plan)
         })
@@ -233,13 +234,31 @@ impl TablePlan {
             .map(|(field, descending)| KeyDescription::new(field, sorted.then_some(descending)));
         let hash = (!sorted && self.broadcast_side().is_none()).then_some(hash::NAME);
         let description = Description { kind: self.kind(), keys: keys.collect(), hash };
+        let mut sorted_by = Vec::new();
+        if sorted {
+            for (&column, (_, descending)) in self.side(0)?.keys.iter().zip(self.keys.fields()) {
+                sorted_by.push(SortedBy { column, descending });
+            }
+        }
         self.output = Some(OutputPlan::new(
             staging,
             self.partitions,
             self.result_schema()?.clone(),
             &description,
+            sorted_by,
         )?);
+        if self.sides.iter().any(|side| side.source.bad_rows().is_some()) {
+            staging.save_bad_rows(self.paths(), |out| {
+                self.sides.iter().try_for_each(|side| side.source.save_bad_rows(out))
+            })?;
+        }
         Ok(())
+    }
+
+    /// The rows of text that were left out as unreadable. Only the planner's copy knows them.
+    #[doc(hidden)]
+    pub fn bad_rows(&self) -> u64 {
+        self.sides.iter().filter_map(|side| side.source.bad_rows()).sum()
     }
 
     /// Where the result is written, if anywhere.
@@ -298,9 +317,7 @@ impl TablePlan {
 
     /// Gives a batch of the result the types that its files would declare.
     pub fn declared(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let schema = std::sync::Arc::new(
-            crate::schema::categories::take_out(self.result_schema()?.declared()).0,
-        );
+        let schema = std::sync::Arc::new(self.result_schema()?.as_written().0);
         let columns = batch
             .columns()
             .iter()

@@ -34,8 +34,9 @@ impl Query {
             Self::Merge(tables, options) => {
                 let ([mut left, mut right], keys): (_, (Vec<_>, Vec<_>)) =
                     (*tables, options.on.iter().cloned().unzip());
-                let shared = left.types == right.types;
-                (left.shares_types, right.shares_types) = (shared, shared);
+                left.shared_types = left.types.clone();
+                left.shared_types.retain(|given| right.types.contains(given));
+                right.shared_types = left.shared_types.clone();
                 let sides =
                     [Input::plan(&left, &keys.0, output)?, Input::plan(&right, &keys.1, output)?];
                 let is_known =

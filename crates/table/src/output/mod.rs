@@ -98,6 +98,15 @@ pub struct OutputPlan {
     schema: TableSchema,
     /// What every part's metadata says, as JSON.
     description: String,
+    /// The order of the rows in every part. It is empty if they have none.
+    sorted_by: Vec<SortedBy>,
+}
+
+/// A column that rows are sorted by, with nulls last.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct SortedBy {
+    pub column: usize,
+    pub descending: bool,
 }
 
 /// What the parts say of the job that made them.
@@ -129,6 +138,7 @@ impl OutputPlan {
         partitions: u32,
         schema: TableSchema,
         description: &Description,
+        sorted_by: Vec<SortedBy>,
     ) -> Result<Self> {
         let description =
             serde_json::to_string(description).map_err(|error| ErrorKind::Internal.says(error))?;
@@ -140,6 +150,7 @@ impl OutputPlan {
             partitions,
             schema,
             description,
+            sorted_by,
         })
     }
 

@@ -53,15 +53,15 @@ impl PartWriter {
     pub fn create(plan: &OutputPlan, partition: u32, attempt: u64) -> Result<Self> {
         let path = staging::attempt_path(&plan.staging, partition, attempt);
         let file = File::create_new(&path).map_err(|error| failed(&path, error))?;
-        let (mut declared, categories) =
-            crate::schema::categories::take_out(plan.schema.declared());
+        let (mut declared, categories) = plan.schema.as_written();
         declared.metadata.insert(METADATA_KEY, plan.metadata(partition));
         let (plain, codec) = (plan.schema.plain().clone(), plan.compression);
         let group_bytes =
             (plain.fields().len() * MIN_PAGE_BYTES).clamp(GATHER_BYTES, ROW_GROUP_BYTES / 4);
         let encoder = match plan.format {
             Format::Parquet => {
-                let part = ParquetPart::new(file, (declared, categories), plain, codec);
+                let part =
+                    ParquetPart::new(file, (declared, categories), plain, codec, &plan.sorted_by);
                 Encoder::Parquet(Box::new(part.map_err(|error| failed(&path, error))?))
             }
             Format::Arrow => {

@@ -2,7 +2,7 @@
 //!
 //! `.NAME.overhand-ID/` holds `lock`, which the job's client keeps locked; `attempts/`, where workers
 //! write; `result/`, where the accepted attempts are gathered; and for a moment `old/`, the earlier
-//! result, on file systems that cannot swap two folders.
+//! result, on file systems that cannot swap two folders. `bad-rows` waits there for the commit too.
 
 use std::fs::{self, File};
 use std::io;
@@ -12,10 +12,11 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use super::{Compression, Format, METADATA_KEY};
-use crate::input::refuse_scheme;
+use crate::input::{BAD_ROWS_ENDING, refuse_scheme};
 use crate::{Error, ErrorKind, Result};
 
 const MARKER: &str = "_SUCCESS";
+const BAD_ROWS: &str = "bad-rows";
 const INFIX: &str = ".overhand-";
 /// Leaves room for the rest of the hidden folder's name within a file system's 255 bytes.
 const MAX_STEM_CHARS: usize = 48;
@@ -81,16 +82,53 @@ impl Staging {
         &self.target
     }
 
+    /// Where the bad rows will appear: beside the output, so that no reader takes them for a part.
+    #[doc(hidden)]
+    pub fn bad_rows_path(&self) -> PathBuf {
+        let mut path = self.target.clone().into_os_string();
+        path.push(BAD_ROWS_ENDING);
+        path.into()
+    }
+
+    /// Has `write` save the bad rows, which appear with the output.
+    pub(crate) fn save_bad_rows<'a>(
+        &self,
+        mut inputs: impl Iterator<Item = &'a Path>,
+        write: impl FnOnce(&mut dyn io::Write) -> io::Result<()>,
+    ) -> Result<()> {
+        let path = self.bad_rows_path();
+        if path.exists() && inputs.any(|input| lies_in(input, &path)) {
+            let what = "is an input, and is where the bad rows would go; choose another --output";
+            return Err(ErrorKind::OutputExists.at(&path, what));
+        }
+        let save = || {
+            let mut file = io::BufWriter::new(File::create_new(self.folder.join(BAD_ROWS))?);
+            write(&mut file)?;
+            file.into_inner()?.sync_data()
+        };
+        save().map_err(|error| failed(&path, error))
+    }
+
+    /// If a job that skips bad rows has none, those of an earlier job must not pass for its own.
+    fn publish_bad_rows(&self) -> Result<()> {
+        let (saved, path) = (self.folder.join(BAD_ROWS), self.bad_rows_path());
+        let published = match saved.metadata() {
+            Ok(found) if found.len() > 0 => fs::rename(saved, &path),
+            Ok(_) if path.exists() => fs::remove_file(&path),
+            _ => Ok(()),
+        };
+        published.map_err(|error| failed(&path, error))
+    }
+
     /// Gathers the accepted attempt of each part, and makes the output appear.
     pub fn commit(mut self, attempts: &[u64]) -> Result<()> {
         let result = self.folder.join("result");
         self.gather(attempts, &result).map_err(|error| failed(&self.target, error))?;
         // Something else may have taken the place during the job.
-        let moved = if check_free(&self.target, self.overwrite)? {
-            self.replace(&result)
-        } else {
-            fs::rename(&result, &self.target)
-        };
+        let is_taken = check_free(&self.target, self.overwrite)?;
+        self.publish_bad_rows()?;
+        let moved =
+            if is_taken { self.replace(&result) } else { fs::rename(&result, &self.target) };
         moved
             .and_then(|()| sync(self.target.parent().unwrap_or(&self.target)))
             .map_err(|error| failed(&self.target, error))?;

@@ -31,11 +31,9 @@ pub fn convert(column: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError>
     }
     // Members match by name.
     if let (Some(record), DataType::Struct(fields)) = (column.as_struct_opt(), to) {
-        let own = std::collections::HashMap::<_, _>::from_iter(
-            record.column_names().into_iter().zip(record.columns()),
-        );
-        let members = fields.iter().map(|field| match own.get(field.name().as_str()) {
-            Some(member) => convert(member, field.data_type()),
+        let own = super::names::Members::new(record.fields(), fields);
+        let members = fields.iter().map(|field| match own.find(field.name()) {
+            Some(place) => convert(record.column(place), field.data_type()),
             None => Ok(new_null_array(field.data_type(), record.len())),
         });
         let (members, nulls) = (members.collect::<Result<_, _>>()?, record.nulls().cloned());
@@ -108,6 +106,15 @@ pub fn retype(column: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> 
             Err(ArrowError::CastError(format!("a value of type {from} does not fit {to} exactly")))
         }
     }
+}
+
+/// Spells UUIDs in the usual way: in lower case, with hyphens.
+pub fn uuids_as_text(uuids: &arrow_array::FixedSizeBinaryArray) -> ArrayRef {
+    let spell = |bytes: &[u8]| {
+        let hex = format!("{:032x}", u128::from_be_bytes(bytes.try_into().ok()?));
+        Some([&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-"))
+    };
+    Arc::new(arrow_array::LargeStringArray::from_iter(uuids.iter().map(|uuid| spell(uuid?))))
 }
 
 /// The first row in which a double has become an infinite `Float32`.

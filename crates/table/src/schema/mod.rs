@@ -2,8 +2,11 @@
 
 pub(crate) mod categories;
 mod convert;
+mod geo;
 mod names;
+pub(crate) mod notes;
 pub(crate) mod pandas;
+pub(crate) mod spark;
 mod unify;
 
 use std::sync::Arc;
@@ -15,8 +18,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::categories::Categories;
-pub(crate) use self::convert::{convert, overflow, restore, retype};
-pub(crate) use self::names::{find_name, folded};
+pub(crate) use self::convert::{convert, overflow, restore, retype, uuids_as_text};
+pub(crate) use self::names::{Aliases, find_name, folded, warn_of_twins};
 pub(crate) use self::unify::{Unifier, common_field};
 use crate::limits::MAX_NESTING;
 use crate::{Error, ErrorKind, Format, Result, hash};
@@ -59,6 +62,12 @@ impl TableSchema {
     /// The columns as batches and shards hold them.
     pub fn plain(&self) -> &SchemaRef {
         &self.plain
+    }
+
+    /// The schema that an output states, and the categories of each column.
+    pub(crate) fn as_written(&self) -> (Schema, Vec<Vec<String>>) {
+        let (schema, categories) = categories::take_out(&self.declared);
+        (notes::detach(schema, &categories), categories)
     }
 
     /// Finds key columns by name.
@@ -138,6 +147,12 @@ pub(crate) fn storable(field: Field, output: Format) -> Result<Field, String> {
         }
         ListView(item) if for_parquet => List(item),
         LargeListView(item) if for_parquet => LargeList(item),
+        // Parquet stores these alike, and older readers reject a schema that names them.
+        Utf8View if for_parquet => LargeUtf8,
+        BinaryView if for_parquet => LargeBinary,
+        Decimal32(precision, scale) | Decimal64(precision, scale) if for_parquet => {
+            Decimal128(precision, scale)
+        }
         other => other,
     };
     let data_type = rewrite(field.data_type(), &|part| match stored(part) {

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Field, FieldRef, Metadata, Schema};
 
 use super::categories::{self, with_wide_indices};
-use super::{Categories, TableSchema, plain_type, with_type};
+use super::names::Members;
+use super::{Categories, TableSchema, geo, notes, plain_type, with_type};
 use crate::{ErrorKind, Result};
 
 struct Column<'a> {
@@ -22,18 +23,23 @@ struct Column<'a> {
 pub struct Unifier<'a> {
     columns: Vec<Column<'a>>,
     by_name: HashMap<String, usize>,
-    /// The first file's.
+    /// The first file's, with what the notes of later files need.
     metadata: Option<Metadata>,
     first_width: Option<usize>,
-    /// The columns whose type is not that of the first file that has them.
-    widened: HashSet<String>,
+    /// Some column's type is not that of the first file that has it.
+    has_widened: bool,
     files: usize,
 }
 
 impl<'a> Unifier<'a> {
     pub fn add(&mut self, path: &'a Path, schema: &Schema) -> Result<()> {
         self.files += 1;
-        self.metadata.get_or_insert_with(|| schema.metadata().clone());
+        let metadata = self.metadata.get_or_insert_with(|| schema.metadata().clone());
+        for (key, value) in notes::context(schema.metadata()) {
+            if !metadata.contains_key(key) {
+                metadata.insert(key, value.clone());
+            }
+        }
         self.first_width.get_or_insert(schema.fields().len());
         let mut seen = HashSet::new();
         for field in schema.fields() {
@@ -62,7 +68,7 @@ impl<'a> Unifier<'a> {
             })?;
             if common.data_type() != column.field.data_type() {
                 column.typed_by = path;
-                self.widened.insert(name.clone());
+                self.has_widened = true;
             }
             column.field = common;
         }
@@ -98,28 +104,27 @@ impl<'a> Unifier<'a> {
         }
         let fields = self.columns.into_iter().map(|Column { field, files, .. }| {
             let nullable = field.is_nullable() || files < self.files;
+            let field = if files < self.files { notes::with_nulls(field) } else { field };
             Categories::apply(categories.get(field.name()), field).with_nullable(nullable)
         });
         let fields = Vec::from_iter(fields);
-        let metadata = still_true(&self.metadata.unwrap_or_default(), &|name| {
-            has_changed(name) || self.widened.contains(name)
-        });
-        let same_columns = !metadata.is_empty()
-            && self.first_width == Some(fields.len())
-            && self.widened.is_empty();
-        let is_schema = |key: &str| FOREIGN_SCHEMAS.contains(&key);
-        let kept = metadata.iter().filter(|(key, _)| {
-            !is_schema(key)
-                || same_columns
-                    && order.is_none()
-                    && !fields.iter().any(|field| has_changed(field.name()))
-        });
-        let metadata = Metadata::from_iter(kept);
+        let same_columns = self.first_width == Some(fields.len())
+            && !self.has_widened
+            && order.is_none()
+            && !fields.iter().any(|field| has_changed(field.name()));
+        let metadata = self.metadata.unwrap_or_default();
+        let metadata = Metadata::from_iter(metadata.iter().filter(|(key, _)| {
+            !OF_ONE_FILE.contains(&key.as_str())
+                && (same_columns || !FOREIGN_SCHEMAS.contains(&key.as_str()))
+        }));
         TableSchema::new(Schema::new_with_metadata(fields, metadata))
     }
 }
 
 fn described(field: &Field) -> String {
+    if let Some(note) = notes::parsed(field.metadata(), notes::GEO) {
+        return format!("shapes in the coordinate system {}", note["crs"]["name"]);
+    }
     match field.extension_type_name() {
         Some(name) => format!("{name}{}", field.extension_type_metadata().unwrap_or_default()),
         None => field.data_type().to_string(),
@@ -127,43 +132,9 @@ fn described(field: &Field) -> String {
 }
 
 /// Other engines believe these over the file's own columns.
-const FOREIGN_SCHEMAS: [&str; 4] = [
-    "org.apache.spark.sql.parquet.row.metadata",
-    "parquet.avro.schema",
-    "iceberg.schema",
-    "huggingface",
-];
-
-/// Leaves out what describes the first file's rows, and would be false of an output's.
-fn still_true(metadata: &Metadata, has_changed: &dyn Fn(&str) -> bool) -> Metadata {
-    let kept = metadata
-        .iter()
-        .filter(|(key, _)| !["overhand", "content_defined_chunking"].contains(&key.as_str()));
-    let mended = kept.map(|(key, value)| {
-        let changed = match key.as_str() {
-            "pandas" => super::pandas::mended(value, has_changed),
-            "geo" => without_extents(value),
-            _ => None,
-        };
-        (key.clone(), changed.unwrap_or_else(|| value.clone()))
-    });
-    mended.collect()
-}
-
-/// GeoParquet states the box and the kinds of one file's shapes.
-fn without_extents(geo: &str) -> Option<String> {
-    let mut description: serde_json::Value = serde_json::from_str(geo).ok()?;
-    for column in description
-        .get_mut("columns")?
-        .as_object_mut()?
-        .values_mut()
-        .filter_map(serde_json::Value::as_object_mut)
-    {
-        column.remove("bbox");
-        column.insert("geometry_types".to_owned(), serde_json::json!([]));
-    }
-    Some(description.to_string())
-}
+const FOREIGN_SCHEMAS: [&str; 3] = ["parquet.avro.schema", "iceberg.schema", "huggingface"];
+/// These describe the first file's rows, and would be false of an output's.
+const OF_ONE_FILE: [&str; 2] = ["overhand", "content_defined_chunking"];
 
 /// The column that holds the values of both, with the name and metadata of the first that has any.
 pub fn common_field(a: &Field, b: &Field) -> Option<Field> {
@@ -179,7 +150,7 @@ pub fn common_field(a: &Field, b: &Field) -> Option<Field> {
     };
     // Two extension types may store different things alike, as months and days.
     let is_extension = |field: &Field| field.extension_type_name().is_some();
-    if is_extension(a) && is_extension(b) && stated(a) != stated(b) {
+    if is_extension(a) && is_extension(b) && stated(a) != stated(b) || geo::disagree(a, b) {
         return None;
     }
     let agreed = all_null(a) || all_null(b) || stated(a) == stated(b);
@@ -189,6 +160,7 @@ pub fn common_field(a: &Field, b: &Field) -> Option<Field> {
     let common = with_type(model, common_type(a.data_type(), b.data_type())?)
         .with_nullable(nullable)
         .with_metadata(metadata);
+    let common = notes::inherit(common, &[a, b]);
     let is_ordered = agreed
         && [a, b].iter().all(|field| all_null(field) || field.dict_is_ordered() == Some(true));
     Some(if agreed { common } else { with_wide_indices(common) }.with_dict_is_ordered(is_ordered))
@@ -224,19 +196,18 @@ pub fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
         (FixedSizeList(x, n), FixedSizeList(y, m)) if n == m => FixedSizeList(child(x, y)?, *n),
         (Map(x, sorted), Map(y, also)) if sorted == also => Map(child(x, y)?, *sorted),
         (Struct(x), Struct(y)) => {
-            let mut others = indexmap::IndexMap::<_, _>::from_iter(
-                y.iter().map(|field| (field.name(), Some(field))),
-            );
+            let partners = Members::new(y, x);
             let optional = |field: &FieldRef| Arc::new(Field::clone(field).with_nullable(true));
-            let members =
-                x.iter().map(|own| match others.get_mut(own.name()).and_then(Option::take) {
-                    Some(other) => child(own, other),
-                    None => Some(optional(own)),
+            let mut others = Vec::from_iter(y.iter().map(Some));
+            let mut members = Vec::new();
+            for own in x {
+                members.push(match partners.find(own.name()).and_then(|at| others[at].take()) {
+                    Some(other) => child(own, other)?.as_ref().clone().with_name(own.name()).into(),
+                    None => optional(own),
                 });
-            let members = members.collect::<Option<Vec<_>>>()?;
-            Struct(
-                members.into_iter().chain(others.into_values().flatten().map(optional)).collect(),
-            )
+            }
+            members.extend(others.into_iter().flatten().map(optional));
+            Struct(members.into())
         }
         _ => return None,
     })
@@ -316,14 +287,5 @@ mod tests {
             assert_eq!(common_type(&a, &b), common, "{a} and {b}");
             assert_eq!(common_type(&b, &a), common, "{b} and {a}");
         }
-    }
-
-    #[test]
-    fn a_pandas_range_index_is_dropped_and_a_named_one_kept() {
-        let pandas = r#"{"index_columns":[{"kind":"range","start":0,"stop":9},"id"]}"#;
-        assert_eq!(
-            crate::schema::pandas::mended(pandas, &|_| false).unwrap(),
-            r#"{"index_columns":["id"]}"#
-        );
     }
 }

@@ -8,17 +8,21 @@ use std::borrow::Cow;
 use memchr::{memchr, memchr2, memrchr2};
 use serde::{Deserialize, Serialize};
 
-use super::stream::line_len;
+use super::stream::{line_len, lines_of};
 use super::{Fault, TextLayout};
 use crate::Quotes;
 use crate::limits::MAX_COLUMNS;
 
+/// How values and rows are set apart. It is public for the fuzzer.
+#[doc(hidden)]
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Dialect {
     pub delimiter: u8,
     pub quotes: Quotes,
     /// A space follows each delimiter, and is no part of the value.
     pub spaced: bool,
+    /// What starts a line that is no row, and in which a quote means nothing.
+    pub comment: Option<u8>,
 }
 
 pub type Cells<'a> = Vec<Cow<'a, str>>;
@@ -64,7 +68,10 @@ impl Dialect {
                 .or(end);
             let Some(quote) = quote else { return end };
             at = quote + 1;
-            if bytes[..quote]
+            if self.comment == Some(bytes[end.unwrap_or(0)]) {
+                let Some(rest) = memchr2(b'\n', b'\r', &bytes[at..]) else { return end };
+                at += rest;
+            } else if bytes[..quote]
                 .iter()
                 .rfind(|byte| !self.is_space(**byte))
                 .is_none_or(|byte| self.ends_value(*byte))
@@ -125,23 +132,32 @@ impl Dialect {
     }
 }
 
-/// Old programs end a file with Ctrl-Z.
 pub fn is_blank(cell: &str) -> bool {
-    cell.bytes().all(|byte| byte.is_ascii_whitespace() || byte == 0x1a)
+    is_blank_bytes(cell.as_bytes())
+}
+
+/// Old programs end a file with Ctrl-Z, or fill its last block with NUL.
+pub fn is_blank_bytes(bytes: &[u8]) -> bool {
+    bytes.iter().all(|byte| byte.is_ascii_whitespace() || [0, 0x1a].contains(byte))
 }
 
 /// The rows of a chunk that hold data, each with one value for every column.
 #[derive(Default)]
 pub struct Rows {
+    /// Where the latest row starts, and where the next does.
+    pub start: usize,
     pub at: usize,
     /// The rows so far, with those that were skipped.
     pub lines: u64,
     pub empty: u64,
     pub headers: u64,
+    /// The first row that was skipped as empty, though it has a place for every value.
+    pub first_of_nulls: Option<u64>,
 }
 
 impl Rows {
-    /// Appends the next row's values, and says whether there was one.
+    /// Appends the next row's values, and says whether there was one. After a fault, it can go on
+    /// with the row that follows.
     pub fn next<'a>(
         &mut self,
         text: &'a str,
@@ -150,17 +166,34 @@ impl Rows {
         cells: &mut Cells<'a>,
     ) -> Result<bool, Fault> {
         let (first, width) = (cells.len(), layout.names.len());
-        while self.at < text.len() {
-            let (line, is_quoted) = (self.lines, text.as_bytes()[self.at] == b'"');
+        while let rest @ [opening, ..] = &text.as_bytes()[self.at..] {
+            let line = self.lines;
             self.lines += 1;
-            self.at = dialect.row(text, self.at, cells).map_err(|what| Fault {
-                column: layout.names.get(cells.len() - first).cloned(),
-                ..Fault::new(line, what)
-            })?;
+            self.start = self.at;
+            if dialect.comment == Some(*opening) {
+                self.at += line_len(rest);
+                continue;
+            }
+            match dialect.row(text, self.at, cells) {
+                Ok(next) => self.at = next,
+                Err(what) => {
+                    self.at += line_len(rest);
+                    let column = layout.names.get(cells.len() - first).cloned();
+                    return Err(Fault { line, column, what });
+                }
+            }
             let row = &cells[first..];
             // With one column, a null is written in quotes, so that it is not an empty row.
-            if row.iter().all(|cell| is_blank(cell)) && !(width == 1 && is_quoted) {
+            if row.iter().all(|cell| is_blank(cell)) && !(width == 1 && *opening == b'"') {
+                let is_filler = [0, 0x1a].contains(opening);
+                if layout.keep_empty_rows && !is_filler && width > 0 {
+                    cells.resize(first + width, Cow::Borrowed(""));
+                    return Ok(true);
+                }
                 self.empty += 1;
+                if row.len() == width && !is_filler {
+                    self.first_of_nulls.get_or_insert(line);
+                }
             } else if width > 1
                 && row.len() == layout.header.len()
                 && row.iter().zip(&layout.header).all(|(cell, name)| is_name(cell, name))
@@ -170,19 +203,14 @@ impl Rows {
                 && !layout.pad_rows
                 && layout.names[row.len()..].iter().any(|name| !name.is_empty())
             {
-                let what = format!(
-                    "it has {} of {width} values; if the file is whole, --pad-rows fills such rows with nulls",
-                    row.len()
-                );
-                return Err(Fault {
-                    column: Some(layout.names[row.len()].clone()),
-                    ..Fault::new(line, what)
-                });
+                let advice = "if the file is whole, --pad-rows fills such rows with nulls";
+                let what =
+                    format!("it has {} of {width} values; {}", row.len(), advised(rest, advice));
+                return Err(Fault { line, column: Some(layout.names[row.len()].clone()), what });
             } else if row.iter().skip(width).any(|cell| !is_blank(cell)) {
-                let what = format!(
-                    "it has {} values, and the first row {width}; look at --delimiter, --quotes and --skip-rows",
-                    row.len()
-                );
+                let advice = advised(rest, "look at --delimiter, --quotes and --skip-rows");
+                let what =
+                    format!("it has {} values, and the first row {width}; {advice}", row.len());
                 return Err(Fault::new(line, what));
             } else {
                 cells.resize(first + width, Cow::Borrowed(""));
@@ -191,6 +219,22 @@ impl Rows {
             cells.truncate(first);
         }
         Ok(false)
+    }
+}
+
+/// What to do about a line that does not fit the table, which `rest` starts with.
+pub fn advised(rest: &[u8], usual: &str) -> String {
+    const MAX_FOOTER_LINES: usize = 10;
+    let lines = Vec::from_iter(lines_of(rest).take(2 * MAX_FOOTER_LINES));
+    let footer = lines.iter().rposition(|line| !is_blank_bytes(line)).map_or(1, |last| last + 1);
+    match rest {
+        [mark @ (b'#' | b'%' | b';'), ..] | [mark @ b'/', b'/', ..] => {
+            format!("if it is a comment, --comment {:?} leaves such lines out", *mark as char)
+        }
+        _ if footer <= MAX_FOOTER_LINES && lines.len() < 2 * MAX_FOOTER_LINES => {
+            format!("if it starts a footer, use --skip-footer {footer}; otherwise, {usual}")
+        }
+        _ => usual.to_owned(),
     }
 }
 

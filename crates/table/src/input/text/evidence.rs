@@ -5,6 +5,7 @@ use arrow_schema::{DataType, TimeUnit};
 use super::number::{Number, normalise, survives_as_double};
 use super::shown;
 use super::time::moment;
+use crate::Table;
 
 /// The types that a value can have. Those with a comma are twice those with a point.
 const INT: u8 = 1;
@@ -16,21 +17,33 @@ const MONTH_FIRST: u8 = 32;
 const BOOL: u8 = 64;
 
 /// What some value of a column has shown.
-const VALUE: u16 = 1;
-const POINT_FRACTION: u16 = 1 << 1;
-const COMMA_FRACTION: u16 = 1 << 2;
+const VALUE: u32 = 1;
+const POINT_FRACTION: u32 = 1 << 1;
+const COMMA_FRACTION: u32 = 1 << 2;
 /// Shows that the column holds measures, and no codes such as `12E3` or names such as `Nan`.
-const SURE_NUMBER: u16 = 1 << 3;
-const BARE_EXPONENT: u16 = 1 << 4;
-const IDENTIFIER: u16 = 1 << 5;
-const ORDERED: u16 = 1 << 6;
-const CLOCK: u16 = 1 << 7;
-const ZONED: u16 = 1 << 8;
-const UNZONED: u16 = 1 << 9;
-const NANOS: u16 = 1 << 10;
-const BEYOND_NANOS: u16 = 1 << 11;
-const TWO_NUMBERS: u16 = 1 << 12;
-const DIGITS: u16 = 1 << 13;
+const SURE_NUMBER: u32 = 1 << 3;
+const BARE_EXPONENT: u32 = 1 << 4;
+const IDENTIFIER: u32 = 1 << 5;
+const ORDERED: u32 = 1 << 6;
+const CLOCK: u32 = 1 << 7;
+const ZONED: u32 = 1 << 8;
+const UNZONED: u32 = 1 << 9;
+const NANOS: u32 = 1 << 10;
+const BEYOND_NANOS: u32 = 1 << 11;
+const TWO_NUMBERS: u32 = 1 << 12;
+const DIGITS: u32 = 1 << 13;
+const NEGATIVE: u32 = 1 << 14;
+const BEYOND_INT64: u32 = 1 << 15;
+/// Like `1.234,5` or `-1,5`, which cannot be a list of codes as `1,5` can.
+const SURE_COMMA: u32 = 1 << 16;
+const ONE_DECIMAL: u32 = 1 << 17;
+/// Like `1.10`. Beside one with [`ONE_DECIMAL`], no program's way to write numbers explains the zero.
+const IDLE_ZERO: u32 = 1 << 18;
+/// Like `101,102,103`, which may be a list or an address, unless another value is like `1,234`.
+const EVEN_GROUPS: u32 = 1 << 19;
+const UNEVEN_GROUPS: u32 = 1 << 20;
+/// Like `2024.1.2`, which may be a version.
+const SHORT_DOTTED: u32 = 1 << 21;
 
 /// After this many values of no type, a chunk's column is not looked at any more.
 const ENOUGH_ODD: u64 = 16;
@@ -39,11 +52,32 @@ const NULL_WORDS: [&str; 8] = ["na", "n/a", "#n/a", "null", "none", "\\n", "-", 
 #[derive(Clone, Default)]
 pub struct Evidence {
     ruled_out: u8,
-    seen: u16,
+    seen: u32,
     typed: u64,
     odd: u64,
-    /// The first value of no type, with its row, and later with its file.
-    pub first_odd: Option<Box<(u64, String, String)>>,
+    pub first_odd: Option<Box<Odd>>,
+}
+
+/// A value of no type, and where it is.
+#[derive(Clone, Default)]
+pub struct Odd {
+    value: String,
+    /// Counted from 0.
+    pub line: u64,
+    /// These are set once its file has been read: the rows above it and below it in the table.
+    pub path: String,
+    pub rows_around: Option<(u64, u64)>,
+}
+
+impl Odd {
+    fn new(value: &str, line: u64) -> Box<Self> {
+        Box::new(Self { value: value.chars().take(50).collect(), line, ..Self::default() })
+    }
+}
+
+/// Whether text is one of the usual ways to say that a value is missing.
+pub fn is_null_word(text: &str) -> bool {
+    NULL_WORDS.contains(&text.trim().to_lowercase().as_str())
 }
 
 /// Whether text is a number, a date or a truth value, in any spelling.
@@ -80,9 +114,7 @@ impl Evidence {
             self.typed += 1;
         } else {
             self.odd += 1;
-            self.first_odd.get_or_insert_with(|| {
-                Box::new((line, value.chars().take(50).collect(), String::new()))
-            });
+            self.first_odd.get_or_insert_with(|| Odd::new(value, line));
         }
     }
 
@@ -107,6 +139,10 @@ impl Evidence {
         let Some(found) = by_day.or(by_month) else { return 0 };
         self.note([
             (found.needs_order && by_day != by_month, ORDERED),
+            (
+                !found.needs_order && text.len() < 10 && text.as_bytes().get(4) == Some(&b'.'),
+                SHORT_DOTTED,
+            ),
             (found.has_clock, CLOCK),
             (found.has_zone, ZONED),
             (!found.has_zone, UNZONED),
@@ -116,38 +152,49 @@ impl Evidence {
         by_day.map_or(0, |_| DAY_FIRST) | by_month.map_or(0, |_| MONTH_FIRST)
     }
 
-    fn note<const N: usize>(&mut self, facts: [(bool, u16); N]) {
-        self.seen |= facts.iter().fold(0, |seen, (holds, fact)| seen | (u16::from(*holds) * fact));
+    fn note<const N: usize>(&mut self, facts: [(bool, u32); N]) {
+        self.seen |= facts.iter().fold(0, |seen, (holds, fact)| seen | (u32::from(*holds) * fact));
     }
 
-    fn number(&mut self, plain: &str, number: Number, fraction: u16) -> u8 {
+    fn number(&mut self, plain: &str, number: Number, fraction: u32) -> u8 {
         let is_whole = !(number.has_fraction || number.has_exponent || number.is_word);
+        let is_large = is_whole && plain.parse::<i64>().is_err();
         let is_identifier = number.has_prefix && (is_whole || is_padded(plain))
-            || is_whole && plain.parse::<i64>().is_err();
+            || is_large && plain.parse::<u64>().is_err();
+        let is_negative = plain.starts_with('-');
+        let has_comma = number.has_fraction && fraction == COMMA_FRACTION;
         self.note([
             (number.has_fraction, fraction | SURE_NUMBER),
             (number.has_exponent && !number.has_bare_exponent, SURE_NUMBER),
             (number.has_bare_exponent, BARE_EXPONENT),
             (!number.is_word && !number.has_bare_exponent, DIGITS),
             (is_identifier, IDENTIFIER),
+            (is_negative, NEGATIVE),
+            (is_large, BEYOND_INT64),
+            (
+                has_comma && (number.first_group.is_some() || is_negative || number.has_exponent),
+                SURE_COMMA,
+            ),
+            (number.decimals == 1, ONE_DECIMAL),
+            (number.first_group == Some(3), EVEN_GROUPS),
+            (matches!(number.first_group, Some(1 | 2)), UNEVEN_GROUPS),
+            (number.decimals == 2 && !number.has_exponent && plain.ends_with('0'), IDLE_ZERO),
         ]);
         let types = (u8::from(is_whole && plain != "-0") * INT)
-            | (u8::from(survives_as_double(plain, number)) * FLOAT);
+            | (u8::from(!is_large && survives_as_double(plain, number)) * FLOAT);
         if is_identifier { 0 } else { types }
     }
 
     /// A JSON number, which is surely one.
     pub fn add_number(&mut self, text: &str, line: u64, plain: &mut String) {
         self.add(text, line, plain);
-        self.seen |= SURE_NUMBER | DIGITS;
+        self.seen = (self.seen | SURE_NUMBER | DIGITS) & !IDLE_ZERO;
     }
 
     /// A JSON string, which stays one.
     pub fn add_text(&mut self, text: &str, line: u64) {
         (self.ruled_out, self.seen, self.odd) = (u8::MAX, self.seen | VALUE, self.odd + 1);
-        self.first_odd.get_or_insert_with(|| {
-            Box::new((line, text.chars().take(50).collect(), String::new()))
-        });
+        self.first_odd.get_or_insert_with(|| Odd::new(text, line));
     }
 
     pub fn merge(&mut self, later: Self) {
@@ -169,6 +216,35 @@ impl Evidence {
         match (self.allows(WITH_POINT), self.allows(WITH_COMMA)) {
             (true, false) if self.seen & POINT_FRACTION != 0 => Some(false),
             (false, true) if self.seen & COMMA_FRACTION != 0 => Some(true),
+            _ => None,
+        }
+    }
+
+    /// Whether its commas are surely decimal, and could not divide a list such as `2,3`.
+    pub fn proves_comma(&self) -> bool {
+        self.shows_comma() == Some(true) && self.seen & SURE_COMMA != 0
+    }
+
+    /// Whether its commas all have two digits or more after them, as in prices.
+    pub fn suggests_comma(&self) -> bool {
+        self.shows_comma() == Some(true) && self.seen & ONE_DECIMAL == 0
+    }
+
+    /// What else the values may be, if they were given their type on thin evidence.
+    pub fn other_reading(&self, found: &DataType, table: &Table) -> Option<&'static str> {
+        let has = |facts: u32| self.seen & facts == facts;
+        match found {
+            DataType::Float64 if has(IDLE_ZERO | ONE_DECIMAL) => {
+                Some("as numbers, so that 1.10 and 1.1 are the same; if they are versions or lists")
+            }
+            DataType::Int64 | DataType::UInt64
+                if has(EVEN_GROUPS) && !has(UNEVEN_GROUPS) && table.decimal_comma.is_none() =>
+            {
+                Some("as numbers like 100,200,300; if they are lists or addresses")
+            }
+            DataType::Date32 if has(SHORT_DOTTED) => {
+                Some("as dates like 2024.1.2; if they are versions")
+            }
             _ => None,
         }
     }
@@ -210,8 +286,9 @@ impl Evidence {
     }
 
     /// The flag that would settle the column, if its values can be read in two ways.
-    pub fn doubt(&self, day_first: Option<bool>) -> Option<&'static str> {
-        if self.seen & TWO_NUMBERS != 0 && self.odd == 0 {
+    pub fn doubt(&self, table: &Table) -> Option<&'static str> {
+        let day_first = table.day_first;
+        if self.seen & TWO_NUMBERS != 0 && self.odd == 0 && table.decimal_comma.is_none() {
             return Some(
                 "its numbers may have a decimal point or a comma; say which with --decimal",
             );
@@ -222,7 +299,7 @@ impl Evidence {
 
     /// The type, once [settled](Self::settle).
     pub fn data_type(&self, day_first: Option<bool>) -> DataType {
-        let has = |facts: u16| self.seen & facts == facts;
+        let has = |facts: u32| self.seen & facts == facts;
         let order = day_first
             .or(self.day_first())
             .map_or(0, |by_day| if by_day { DAY_FIRST } else { MONTH_FIRST });
@@ -231,7 +308,8 @@ impl Evidence {
             () if self.is_empty() => DataType::Null,
             () if self.typed == 0 => DataType::Utf8,
             () if self.allows(BOOL) => DataType::Boolean,
-            () if self.allows(INT) => DataType::Int64,
+            () if self.allows(INT) && !has(BEYOND_INT64) => DataType::Int64,
+            () if self.allows(INT) && !has(NEGATIVE) => DataType::UInt64,
             () if self.allows(FLOAT) && is_measure => DataType::Float64,
             () if !self.allows(order) || has(ZONED | UNZONED) || has(NANOS | BEYOND_NANOS) => {
                 DataType::Utf8
@@ -246,16 +324,30 @@ impl Evidence {
 
     /// Why a column that is mostly of some type is text, and what to do.
     pub fn remark(&self) -> Option<String> {
-        let (line, value, path) =
+        const MAX_FOOTER_ROWS: u64 = 10;
+        let Odd { value, line, path, rows_around } =
             &**self.first_odd.as_ref().filter(|_| self.typed > 0 && self.seen & IDENTIFIER == 0)?;
-        let is_null_word = NULL_WORDS.contains(&value.trim().to_lowercase().as_str());
-        let advice = if is_null_word {
-            format!("; if that means null, use --null {value:?} --null \"\"")
-        } else {
-            String::new()
+        let advice = match *rows_around {
+            _ if is_null_word(value) => {
+                format!("if that means null, use --null {value:?} --null \"\"")
+            }
+            _ if self.typed < self.odd => return None,
+            Some(_) if value.starts_with('#') => {
+                "if that is a comment, use --comment '#'".to_owned()
+            }
+            Some((0, _)) => {
+                "if that row is part of the header, look at --skip-rows; --types sets a type"
+                    .to_owned()
+            }
+            Some((_, below)) if below < MAX_FOOTER_ROWS => {
+                format!(
+                    "if that starts a footer, use --skip-footer {}; --types sets a type",
+                    below + 1
+                )
+            }
+            _ => "--types sets a type".to_owned(),
         };
-        (is_null_word || self.typed >= self.odd)
-            .then(|| format!("{path} has {} in row {}{advice}", shown(value), line + 1))
+        Some(format!("{path} has {} in row {}; {advice}", shown(value), line + 1))
     }
 }
 

@@ -4,6 +4,10 @@
 #[derive(Clone, Copy, Default)]
 pub struct Number {
     pub has_fraction: bool,
+    /// The digits after the decimal mark.
+    pub decimals: usize,
+    /// If its thousands are set apart: the digits before the first separator.
+    pub first_group: Option<usize>,
     pub has_exponent: bool,
     /// Like `12E3`, which may be an identifier.
     pub has_bare_exponent: bool,
@@ -41,6 +45,7 @@ pub fn normalise(text: &str, comma: bool, plain: &mut String) -> Option<Number> 
         .filter(is_group)
         .filter(|_| (1..=3).contains(&whole) && !starts_with_zero)
     {
+        number.first_group = Some(whole);
         while let Some(after) = rest.strip_prefix(separator) {
             rest = after;
             whole += Some(digits(&mut rest, plain)).filter(|len| *len == 3)?;
@@ -49,7 +54,8 @@ pub fn normalise(text: &str, comma: bool, plain: &mut String) -> Option<Number> 
     if let Some(after) = rest.strip_prefix(mark) {
         (rest, number.has_fraction) = (after, true);
         plain.push('.');
-        whole += Some(digits(&mut rest, plain)).filter(|len| *len > 0)?;
+        number.decimals = Some(digits(&mut rest, plain)).filter(|len| *len > 0)?;
+        whole += number.decimals;
     }
     if let Some(after) = rest.strip_prefix(['e', 'E']) {
         plain.push_str(if after.starts_with('-') { "e-" } else { "e" });
@@ -87,4 +93,23 @@ pub fn survives_as_double(plain: &str, number: Number) -> bool {
         }
         _ => false,
     }
+}
+
+/// The value of a number that may have a currency or a unit around it, such as `$9.50` or `12 %`.
+pub fn amount(text: &str) -> Option<f64> {
+    const MAX_SYMBOL_LETTERS: usize = 3;
+    let start = text.find(|letter: char| letter.is_ascii_digit())?;
+    let end = text.rfind(|letter: char| letter.is_ascii_digit())? + 1;
+    let (before, after) = (&text[..start], &text[end..]);
+    let letters = |symbol: &str| symbol.chars().filter(|letter| letter.is_alphabetic()).count();
+    // Letters straight before the digits make a code such as `A12`, and no amount.
+    let is_code = letters(before) > 0 && !before.ends_with([' ', '$']);
+    if is_code || letters(before) + letters(after) > MAX_SYMBOL_LETTERS {
+        return None;
+    }
+    let mut plain = String::new();
+    normalise(&text[start..end], false, &mut plain)
+        .or_else(|| normalise(&text[start..end], true, &mut plain))?;
+    let value: f64 = plain.parse().ok()?;
+    Some(if before.contains(['-', '−', '(']) { -value } else { value })
 }

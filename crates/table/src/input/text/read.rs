@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow_schema::{DataType, SchemaRef};
-use encoding_rs::{Encoding, UTF_8};
 
 use super::column::{Style, parse_column};
-use super::csv::{Dialect, Rows, is_blank};
-use super::stream::{Chunks, decode, line_len};
+use super::csv::{Dialect, Rows};
+use super::encoding::decode;
+use super::stream::{Chunks, line_len};
 use super::{Fault, TextLayout, json, shown};
 use crate::input::{NextBatch, Piece, Spelling};
 use crate::{ErrorKind, Result};
@@ -37,7 +37,6 @@ struct Reader {
     schema: SchemaRef,
     batch_rows: usize,
     chunks: Chunks,
-    encoding: &'static Encoding,
     text: String,
     /// How far the text has been read.
     rows: Rows,
@@ -52,23 +51,12 @@ pub fn read(
     schema: SchemaRef,
     batch_rows: usize,
 ) -> Result<NextBatch> {
-    let encoding = Encoding::for_label(layout.encoding.as_bytes()).unwrap_or(UTF_8);
-    let chunks = Chunks::open(&path, layout.codec, encoding, piece.unit.span.clone());
+    let chunks = Chunks::open(&path, &layout, piece.unit.span.clone(), &piece.unit.gaps);
     let chunks = chunks
         .map_err(|error| ErrorKind::InputDamaged.at(&path, format!("cannot be read: {error}")))?;
     let (text, rows, lines_before) = (String::new(), Rows::default(), piece.lines_before);
-    let mut reader = Reader {
-        path,
-        layout,
-        spelling,
-        schema,
-        batch_rows,
-        chunks,
-        encoding,
-        text,
-        rows,
-        lines_before,
-    };
+    let mut reader =
+        Reader { path, layout, spelling, schema, batch_rows, chunks, text, rows, lines_before };
     Ok(Box::new(move || {
         reader.next().map_err(|fault| fault.in_file(&reader.path, reader.lines_before))
     }))
@@ -93,9 +81,8 @@ impl Reader {
                 .next(self.layout.dialect.as_ref())
                 .map_err(|error| Fault::new(0, error))?;
             let Some(chunk) = chunk else { return Ok(None) };
-            let text = decode(&chunk, self.encoding)
-                .map_err(|_| Fault::new(0, format!("it is not {}", self.layout.encoding)))?;
-            self.text = text.into_owned();
+            // The planner has seen to it that any wrong byte lies outside the rows.
+            self.text = decode(&chunk, self.layout.encoding()).0.into_owned();
         }
     }
 
@@ -134,7 +121,7 @@ impl Reader {
             && !rest.is_empty()
         {
             let line = &rest[..line_len(rest.as_bytes())];
-            if !is_blank(line) {
+            if self.layout.is_record(line) {
                 objects.push(json::with_stand_ins(line));
                 lines.push(self.rows.lines);
             }

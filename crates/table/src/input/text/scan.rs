@@ -3,19 +3,40 @@
 use std::collections::{BTreeMap, HashSet};
 use std::io::Read;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
-use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
+use encoding_rs::{Encoding, UTF_8};
 
-use super::csv::{Dialect, Rows, is_blank};
+use super::bad_rows::{BadRow, TypeCheck};
 use super::evidence::Evidence;
-use super::json::{Shape, Tally, with_stand_ins};
-use super::sniff::{distinct, marked_encoding, sniff, unused};
-use super::stream::{Chunks, decode, is_simple, line_len, unpacked};
-use super::{Fault, TextLayout};
+use super::findings::{Findings, Inspector};
+use super::head::Head;
+use super::sniff::unused;
+use super::stream::{Chunks, TO_THE_END, footer_start};
+use super::unpack::unpacked;
+use super::{Dialect, Fault, Shape, TextLayout, encoding, shown};
 use crate::input::format::{Codec, Content, content_of};
 use crate::input::{InputFormat, Unit};
-use crate::{Error, ErrorKind, Quotes, Result, Table};
+use crate::{ErrorKind, Quotes, Result, Table};
+
+/// What starts the row of sums under a table, in lower case.
+const TOTALS: [&str; 5] = ["total", "totals", "grand total", "subtotal", "sum"];
+
+/// One file to scan.
+pub struct Scan<'a> {
+    pub path: &'a Path,
+    /// Unless only the text can tell.
+    pub format: Option<InputFormat>,
+    pub codec: Option<Codec>,
+    pub table: &'a Table,
+    pub wanted: &'a (dyn Fn(&str) -> bool + Sync),
+    /// The file that has the header, if this one has none.
+    pub first_file: Option<&'a TextLayout>,
+    pub threads: usize,
+    /// The scan stops early once it has these.
+    pub enough_rows: u64,
+}
 
 /// What was learnt of a file.
 pub struct Scanned {
@@ -29,142 +50,273 @@ pub struct Scanned {
     pub description: String,
     pub empty_rows: u64,
     pub repeated_headers: u64,
+    pub bad_rows: Vec<BadRow>,
+    /// For JSON: whether it is one object over several lines, as notes and settings are.
+    pub is_lone_object: Option<bool>,
+    /// Guesses that may be wrong. Each has its kind, and words that follow the file's name.
+    pub doubts: Vec<(&'static str, String)>,
 }
 
-/// What was learnt of some chunks.
-#[derive(Default)]
-struct Findings {
-    cells: Vec<Evidence>,
-    json: Shape,
-    units: Vec<Unit>,
-    lines: u64,
-    rows: u64,
-    empty: u64,
-    headers: u64,
-    /// Characters that are UTF-8 and not ASCII, and bytes that are neither, with the first one's row.
-    utf8: usize,
-    other: Option<(usize, u64)>,
-}
-
-struct Scanner<'a> {
-    path: &'a Path,
-    table: &'a Table,
-    wanted: &'a (dyn Fn(&str) -> bool + Sync),
-    /// Unless it is UTF-8 or Windows-1252, which only the whole file can tell.
-    encoding: Option<&'static Encoding>,
-}
-
-/// It stops early once it has `enough_rows`.
-pub fn scan(
-    path: &Path,
-    (format, codec): (Option<InputFormat>, Option<Codec>),
-    table: &Table,
-    wanted: &(dyn Fn(&str) -> bool + Sync),
-    (threads, enough_rows): (usize, u64),
-) -> Result<Scanned> {
-    let mut start = Vec::new();
-    let mut scanner = Scanner { path, table, wanted, encoding: None };
-    unpacked(path, codec)
-        .and_then(|file| file.take(1024).read_to_end(&mut start))
-        .map_err(|error| scanner.damaged(error))?;
-    let chosen = table.encoding.as_deref().map(encoding_named).transpose()?;
-    scanner.encoding =
-        Encoding::for_bom(&start).map(|(marked, _)| marked).or(chosen).or(marked_encoding(&start));
-    let controls = start.iter().filter(|byte| matches!(**byte, 0..=8 | 14..=25 | 0x7f)).count();
-    if content_of(&start) != Content::Unknown
-        || scanner.encoding.is_none() && controls > 4 + start.len() / 32
-    {
-        return Err(ErrorKind::Unsupported
-            .at(path, "is not text, Parquet or Arrow; if it is text, name its --encoding"));
-    }
-    let chunks = Chunks::open(path, codec, scanner.encoding.unwrap_or(UTF_8), 0..u64::MAX);
-    let mut chunks = chunks.map_err(|error| scanner.damaged(error))?;
-    let (dialect, above) = scanner.find_table(&mut chunks, format)?;
-
-    let head = match dialect {
-        Some(dialect) => scanner.first_row(&mut chunks, &dialect, above)?,
-        None => Vec::new(),
-    };
-    let (encoding, pad_rows) = (String::new(), table.pad_rows);
-    let mut layout = TextLayout {
-        codec,
-        encoding,
-        dialect,
-        header: Vec::new(),
-        names: Vec::new(),
-        pad_rows,
-        decimal_comma: false,
-    };
-    let mut found = Findings::default();
-    scanner.name_columns(
-        &mut layout,
-        &scanner.text(&head, &mut found).map_err(|fault| fault.in_file(path, above))?,
-    );
-    if !table.no_header && !head.is_empty() {
-        chunks.take(head.len());
-        found.lines = 1;
-    }
-    found.lines += above;
-    found.other = found.other.map(|(bytes, _)| (bytes, above));
-    let lines_before = found.lines;
-    let threads = if chunks.has_ended() { 1 } else { threads };
-    let mut found = scanner.scan_all(chunks, &layout, found, (threads, enough_rows))?;
-
-    let encoding = match (scanner.encoding, found.other) {
-        (Some(encoding), _) => encoding,
-        (None, None) => UTF_8,
-        (None, Some((bytes, _))) if bytes > 4 * found.utf8 => WINDOWS_1252,
-        (None, Some((_, line))) => {
-            return Err(Fault::new(
-                line,
-                "a byte is not UTF-8, though others are; if the file is whole, name its --encoding",
-            )
-            .in_file(path, 0));
+impl Scan<'_> {
+    pub fn run(&self) -> Result<Scanned> {
+        let bytes = || unpacked(self.path, self.codec);
+        let mut start = Vec::new();
+        let read = bytes().and_then(|bytes| bytes.take(1024).read_to_end(&mut start));
+        read.map_err(|error| self.damaged(error))?;
+        let chosen = self.table.encoding.as_deref().map(encoding::named).transpose()?;
+        let stated = Encoding::for_bom(&start).map(|(marked, _)| marked).or(chosen);
+        self.refuse_binary(&start, stated.is_some())?;
+        if let Some(encoding) = stated {
+            return self.run_in(encoding, None);
         }
-    };
-    layout.encoding = encoding.name().to_owned();
-    scanner.name_columns(&mut layout, &decode(&head, encoding).unwrap_or_default());
-    let mut shapes = match found.json.members.take() {
-        Some(members) => {
-            let shapes;
+        // Nearly all text is UTF-8, so the file is read for a guess only once it proves otherwise.
+        let is_not_utf8 = AtomicBool::new(false);
+        let scanned = self.run_in(UTF_8, Some(&is_not_utf8));
+        if scanned.is_ok() || !is_not_utf8.into_inner() {
+            return scanned;
+        }
+        let guess = bytes().and_then(encoding::guess).map_err(|error| self.damaged(error))?;
+        let mut scanned = self.run_in(guess, None)?;
+        if guess != UTF_8 {
+            let name = guess.name();
+            let doubt =
+                format!("is not UTF-8, and is read as {name} by a guess; name its --encoding");
+            scanned.doubts.push((name, doubt));
+        }
+        Ok(scanned)
+    }
+
+    fn refuse_binary(&self, start: &[u8], is_said_to_be_text: bool) -> Result<()> {
+        let controls = start.iter().filter(|byte| matches!(**byte, 0..=8 | 14..=25 | 0x7f)).count();
+        let nuls = start.iter().filter(|byte| **byte == 0).count();
+        let what = match content_of(start) {
+            Content::Refused(what) => what,
+            Content::Table(_) | Content::Compressed(_) if self.codec.is_some() => {
+                "is compressed as a whole, and holds no text; unpack it first"
+            }
+            Content::Table(_) | Content::Compressed(_) => "is not text; look at --input-format",
+            _ if start.get(257..262) == Some(b"ustar") && nuls > 0 => "is a tar archive; unpack it",
+            _ if is_said_to_be_text || controls <= 4 + start.len() / 32 => return Ok(()),
+            _ if 2 * nuls > controls => {
+                "has many NUL (zero) bytes; if it is UTF-16, use --encoding utf-16le or utf-16be, and if they are padding, --encoding utf-8 reads the file with them"
+            }
+            _ => "is not text, Parquet or Arrow; if it is text, name its --encoding",
+        };
+        Err(ErrorKind::Unsupported.at(self.path, what))
+    }
+
+    /// With `gave_up`, the first wrong byte ends the scan, and sets that.
+    fn run_in(&self, encoding: &'static Encoding, gave_up: Option<&AtomicBool>) -> Result<Scanned> {
+        let damaged = |error| self.damaged(error);
+        let mut layout = TextLayout {
+            codec: self.codec,
+            encoding: encoding.name().to_owned(),
+            comment: self.table.comment,
+            pad_rows: self.table.pad_rows,
+            keep_empty_rows: self.table.keep_empty_rows,
+            ..TextLayout::default()
+        };
+        let open =
+            |layout: &TextLayout, span| Chunks::open(self.path, layout, span, &[]).map_err(damaged);
+        let mut end = TO_THE_END;
+        if self.table.skip_footer > 0 {
+            end = footer_start(open(&layout, 0..end)?, self.table.skip_footer).map_err(damaged)?;
+        }
+        let mut chunks = open(&layout, 0..end)?;
+        if let Some(gave_up) = gave_up
+            && encoding::decode(chunks.peek(None).map_err(damaged)?, encoding).1
+        {
+            gave_up.store(true, Ordering::Relaxed);
+            return Err(ErrorKind::InputDamaged.at(self.path, layout.wrong_byte()));
+        }
+        let head = self.head(&mut chunks, &mut layout)?;
+        if layout.is_document {
+            chunks = open(&layout, chunks.offset..end)?;
+        }
+        let lines_before = head.titles + head.header_lines.min(1);
+        let text_lines = head.titles + head.header_lines;
+        let above = Findings { lines: lines_before, text_lines, ..Findings::default() };
+        let types = self.table.skip_bad_rows.then(|| TypeCheck::new(self.table)).transpose()?;
+        let inspector =
+            Inspector { table: self.table, layout: &layout, wanted: self.wanted, types };
+        let found =
+            self.inspect_all(chunks, layout.dialect.as_ref(), above, &|chunk, offset| {
+                let (text, has_wrong_bytes) = encoding::decode(chunk, encoding);
+                if let Some(gave_up) = gave_up.filter(|_| has_wrong_bytes) {
+                    gave_up.store(true, Ordering::Relaxed);
+                    return Err(Fault::new(0, layout.wrong_byte()));
+                }
+                inspector.inspect(chunk, offset, (&text, has_wrong_bytes))
+            })?;
+        Ok(self.conclude(layout, &head, lines_before, found))
+    }
+
+    /// Threads take turns to cut a chunk off, and their findings are added up in the file's order.
+    fn inspect_all(
+        &self,
+        chunks: Chunks,
+        dialect: Option<&Dialect>,
+        above: Findings,
+        inspect: &(dyn Fn(&[u8], u64) -> Result<Findings, Fault> + Sync),
+    ) -> Result<Findings> {
+        let threads = if chunks.has_ended() { 1 } else { self.threads };
+        let source = Mutex::new(Some((chunks, 0)));
+        let sums = Mutex::new((Ok(above), BTreeMap::new(), 0));
+        let work = || loop {
+            let mut held = source.lock().unwrap_or_else(PoisonError::into_inner);
+            let Some((chunks, cut)) = &mut *held else { return };
+            let (offset, number) = (chunks.offset, *cut);
+            let Some(chunk) = chunks.next(dialect).transpose() else { return };
+            *cut += 1;
+            held.take_if(|_| chunk.is_err());
+            drop(held);
+            let found =
+                chunk.map_err(|error| Fault::new(0, format!("it cannot be read on: {error}")));
+            let found = found.and_then(|chunk| inspect(&chunk, offset));
+            let (sum, waiting, added) = &mut *sums.lock().unwrap_or_else(PoisonError::into_inner);
+            waiting.insert(number, found);
+            while let Ok(all) = sum
+                && let Some(found) = waiting.remove(added)
+            {
+                *added += 1;
+                if let Err(fault) = found.and_then(|found| all.add(found)) {
+                    *sum = Err(fault.in_file(self.path, all.lines));
+                }
+            }
+            if sum.as_ref().map_or(true, |all| all.rows >= self.enough_rows) {
+                *source.lock().unwrap_or_else(PoisonError::into_inner) = None;
+            }
+        };
+        std::thread::scope(|scope| {
+            (1..threads).for_each(|_| drop(scope.spawn(work)));
+            work();
+        });
+        sums.into_inner().unwrap_or_else(PoisonError::into_inner).0
+    }
+
+    fn conclude(
+        &self,
+        mut layout: TextLayout,
+        head: &Head,
+        lines_before: u64,
+        mut found: Findings,
+    ) -> Scanned {
+        let mut doubts = self.doubtful_rows(&layout, &found);
+        let mut shapes;
+        if let Some(members) = found.json.members.take() {
             (layout.names, shapes) = members.into_iter().unzip();
-            shapes
-        }
-        None => {
+        } else {
             found.cells.resize(layout.names.len(), Evidence::default());
             name_the_nameless(&mut layout.names, &found.cells);
-            Vec::from_iter(found.cells.into_iter().map(Shape::of_cells))
+            shapes = Vec::from_iter(found.cells.into_iter().map(Shape::of_cells));
         }
-    };
-    settle(path, table, &mut layout, &mut shapes);
-    if codec.is_some() || !is_simple(encoding) {
-        found.units = Vec::from_iter(found.units.into_iter().reduce(Unit::followed_by));
+        let comma = self.decimal_comma(&layout, &shapes, &mut doubts);
+        layout.decimal_comma = comma == Some(true);
+        let last_row = found.last_row.map(|(line, _)| line);
+        for shape in &mut shapes {
+            shape.for_each(&mut |cells| {
+                cells.settle(comma, has_semicolons(&layout));
+                if let Some(odd) = &mut cells.first_odd {
+                    odd.path = self.path.display().to_string();
+                    odd.rows_around =
+                        last_row.map(|last| (odd.line - lines_before, last - odd.line));
+                }
+            });
+        }
+        if !layout.is_seekable() {
+            found.units = Vec::from_iter(found.units.into_iter().reduce(Unit::followed_by));
+        }
+        Scanned {
+            description: describe(&layout, head),
+            is_lone_object: layout
+                .dialect
+                .is_none()
+                .then_some(layout.is_document && !head.opens_array && found.rows == 1),
+            layout,
+            shapes,
+            units: found.units,
+            lines_before,
+            empty_rows: found.empty,
+            repeated_headers: found.headers,
+            bad_rows: found.bad_rows,
+            doubts,
+        }
     }
-    let description = describe(&layout, above);
-    Ok(Scanned {
-        layout,
-        shapes,
-        units: found.units,
-        lines_before,
-        description,
-        empty_rows: found.empty,
-        repeated_headers: found.headers,
-    })
+
+    /// Rows that were read as data and may be none, and the other way around.
+    fn doubtful_rows(&self, layout: &TextLayout, found: &Findings) -> Vec<(&'static str, String)> {
+        let mut doubts = Vec::new();
+        let Some((last, first_value)) = &found.last_row else { return doubts };
+        if self.table.skip_footer == 0
+            && layout.names.len() > 1
+            && TOTALS.contains(&first_value.to_lowercase().trim_end_matches(':'))
+        {
+            let what = format!(
+                "ends with a row that starts with {}, which is read as data; --skip-footer 1 leaves it out",
+                shown(first_value)
+            );
+            doubts.push(("footer", what));
+        }
+        if let Some(line) = found.first_comment {
+            let what = format!(
+                "has a row {} that starts with #, which is read as data; --comment '#' leaves such lines out",
+                line + 1
+            );
+            doubts.push(("comment", what));
+        }
+        if self.table.skip_rows.is_none()
+            && layout.header.first().is_some_and(|name| name.starts_with("# "))
+        {
+            let what = "has a line that starts with # as its header; say what it is with --comment '#' or --skip-rows";
+            doubts.push(("header", what.to_owned()));
+        }
+        // Spreadsheets often have rows of only delimiters, but with one column nothing can tell.
+        if let Some(line) = found.first_of_nulls.filter(|line| line < last)
+            && (layout.names.len() == 1 || self.table.strict)
+        {
+            let what = format!(
+                "has an empty row {}, which is skipped; --keep-empty-rows reads it as nulls",
+                line + 1
+            );
+            doubts.push(("empty", what));
+        }
+        doubts
+    }
+
+    /// Decides between a decimal comma and a point for the whole file, if its numbers tell.
+    fn decimal_comma(
+        &self,
+        layout: &TextLayout,
+        shapes: &[Shape],
+        doubts: &mut Vec<(&'static str, String)>,
+    ) -> Option<bool> {
+        let Some(dialect) = layout.dialect else { return Some(false) };
+        if self.table.decimal_comma.is_some() {
+            return self.table.decimal_comma;
+        }
+        let any = |test: &dyn Fn(&Evidence) -> bool| shapes.iter().any(|shape| test(&shape.cells));
+        let shows = |comma| any(&|cells| cells.shows_comma() == Some(comma));
+        match (shows(false), shows(true)) {
+            (true, true) => Some(has_semicolons(layout)),
+            (true, false) => Some(false),
+            (false, false) => None,
+            (false, true) if has_semicolons(layout) => Some(true),
+            (false, true) if any(&Evidence::has_doubtful_points) => None,
+            (false, true) if any(&Evidence::proves_comma) => Some(true),
+            // Between commas, `"2,3"` is more often a list than a number.
+            (false, true) if dialect.delimiter == b',' && !any(&Evidence::suggests_comma) => None,
+            (false, true) => {
+                let what = "has values like 2,50, which are read as numbers and not as lists; say which with --decimal comma or point";
+                doubts.push(("comma", what.to_owned()));
+                Some(true)
+            }
+        }
+    }
 }
 
-fn encoding_named(name: &str) -> Result<&'static Encoding> {
-    let labels = [
-        name.replace('_', "-"),
-        name.replace(['-', '_'], ""),
-        name.to_lowercase().replace("-sig", "").replace("utf16", "utf-16"),
-        name.to_owned(),
-    ];
-    let found =
-        labels.iter().find_map(|label| Encoding::for_label_no_replacement(label.as_bytes()));
-    found.ok_or_else(|| {
-        ErrorKind::Unsupported
-            .says(format!("{name:?} is not an encoding such as utf-8, utf-16le or windows-1252"))
-    })
+/// Such files come from countries that write a decimal comma.
+fn has_semicolons(layout: &TextLayout) -> bool {
+    layout.dialect.is_some_and(|dialect| dialect.delimiter == b';')
 }
 
 /// A column with no name and no values is left by a delimiter at the end of each row, and is dropped.
@@ -178,272 +330,18 @@ fn name_the_nameless(names: &mut [String], cells: &[Evidence]) {
     }
 }
 
-/// Decides between a decimal point and a comma, for the whole file.
-fn settle(path: &Path, table: &Table, layout: &mut TextLayout, shapes: &mut [Shape]) {
-    let shown = |comma| shapes.iter().any(|shape| shape.cells.shows_comma() == Some(comma));
-    let often_commas = layout.dialect.is_some_and(|dialect| dialect.delimiter == b';');
-    let comma = match (shown(false), shown(true)) {
-        _ if layout.dialect.is_none() => Some(false),
-        _ if table.decimal_comma.is_some() => table.decimal_comma,
-        (true, true) => Some(often_commas),
-        (false, false) => None,
-        (false, true)
-            if !often_commas && shapes.iter().any(|shape| shape.cells.has_doubtful_points()) =>
-        {
-            None
-        }
-        (_, comma) => Some(comma),
-    };
-    layout.decimal_comma = comma == Some(true);
-    for shape in shapes {
-        shape.for_each(&mut |cells| {
-            cells.settle(comma, often_commas);
-            cells.first_odd.iter_mut().for_each(|odd| odd.2 = path.display().to_string());
-        });
-    }
-}
-
-fn describe(layout: &TextLayout, above: u64) -> String {
+fn describe(layout: &TextLayout, head: &Head) -> String {
     let mut words = vec![match layout.dialect.map(|dialect| dialect.delimiter) {
+        None if layout.is_document => "JSON".to_owned(),
         None => "JSON Lines".to_owned(),
         Some(delimiter) => format!("CSV with the delimiter {:?}", delimiter as char),
     }];
     words.push(format!("in {}", layout.encoding));
     words.extend(layout.codec.map(|codec| format!("under {codec:?}").to_lowercase()));
-    words.extend((above > 0).then(|| format!("from row {}", above + 1)));
-    words.extend(
-        layout
-            .dialect
-            .filter(|dialect| dialect.quotes == Quotes::Backslash)
-            .map(|_| "with backslashes before quotes".to_owned()),
-    );
+    words.extend((head.titles > 0).then(|| format!("from row {}", head.titles + 1)));
+    let has_backslashes = layout.dialect.is_some_and(|dialect| dialect.quotes == Quotes::Backslash);
+    words.extend(has_backslashes.then(|| "with backslashes before quotes".to_owned()));
+    words.extend(head.row_names.then(|| "with row names".to_owned()));
     words.extend(layout.decimal_comma.then(|| "with decimal commas".to_owned()));
     words.join(", ")
-}
-
-impl Scanner<'_> {
-    fn damaged(&self, error: std::io::Error) -> Error {
-        ErrorKind::InputDamaged.at(self.path, format!("cannot be read: {error}"))
-    }
-
-    /// Takes off what lies above the table. Gives the dialect, unless it is JSON, and the lines taken.
-    fn find_table(
-        &self,
-        chunks: &mut Chunks,
-        format: Option<InputFormat>,
-    ) -> Result<(Option<Dialect>, u64)> {
-        let damaged = |error| self.damaged(error);
-        let skip = |chunks: &mut Chunks, lines: u64| -> Result<()> {
-            let mut left = lines;
-            while left > 0
-                && let mut rest @ [_, ..] = chunks.peek(None).map_err(damaged)?
-            {
-                let all = rest.len();
-                while left > 0 && !rest.is_empty() {
-                    (rest, left) = (&rest[line_len(rest)..], left - 1);
-                }
-                let len = all - rest.len();
-                chunks.take(len);
-            }
-            Ok(())
-        };
-        if chunks.peek(None).map_err(damaged)?.starts_with("\u{feff}".as_bytes()) {
-            chunks.take(3);
-        }
-        let mut above = self.table.skip_rows.unwrap_or(0);
-        skip(chunks, above)?;
-        let start = chunks.peek(None).map_err(damaged)?;
-        let starts_with = |texts: [&str; 2]| {
-            texts.iter().any(|text| start.trim_ascii_start().starts_with(text.as_bytes()))
-        };
-        if format == Some(InputFormat::JsonLines)
-            || self.table.format.is_none() && starts_with(["{\"", "{ \""])
-        {
-            return Ok((None, above));
-        }
-        let mut named = (self.table.format == Some(InputFormat::Tsv)
-            || format == Some(InputFormat::Tsv) && start.contains(&b'\t'))
-        .then_some(b'\t');
-        // Excel's own way to name the delimiter.
-        if let [b's', b'e', b'p', b'=', delimiter @ ..0x80, b'\r' | b'\n', ..] = *start {
-            (named, above) = (Some(delimiter), above + 1);
-            skip(chunks, 1)?;
-        }
-        let start = chunks.peek(None).map_err(damaged)?;
-        let text = decode(start, self.encoding.unwrap_or(UTF_8))
-            .unwrap_or_else(|_| WINDOWS_1252.decode_without_bom_handling(start).0);
-        let (dialect, titles) = sniff(&text, self.table, named, above)
-            .map_err(|what| ErrorKind::Ambiguous.at(self.path, what))?;
-        skip(chunks, titles)?;
-        Ok((Some(dialect), above + titles))
-    }
-
-    fn first_row(&self, chunks: &mut Chunks, dialect: &Dialect, above: u64) -> Result<Vec<u8>> {
-        let start = chunks.peek(Some(dialect)).map_err(|error| self.damaged(error))?;
-        // Only ASCII divides values, so a letter can stand in for every other byte.
-        let text = String::from_iter(
-            start.iter().map(|byte| if byte.is_ascii() { *byte as char } else { 'x' }),
-        );
-        let len = dialect
-            .row(&text, 0, &mut Vec::new())
-            .map_err(|what| Fault::new(0, what).in_file(self.path, above))?;
-        Ok(if is_blank(&text) { Vec::new() } else { start[..len].to_vec() })
-    }
-
-    fn name_columns(&self, layout: &mut TextLayout, first_row: &str) {
-        let mut cells = Vec::new();
-        layout
-            .dialect
-            .filter(|_| !first_row.is_empty())
-            .map(|dialect| dialect.row(first_row, 0, &mut cells));
-        if self.table.no_header {
-            layout.names = (1..=cells.len()).map(|place| format!("column{place}")).collect();
-        } else {
-            layout.header = cells.iter().map(|cell| cell.trim().to_owned()).collect();
-            layout.names = distinct(&layout.header);
-        }
-    }
-
-    /// Decodes a chunk, and counts what speaks for each encoding.
-    fn text<'a>(
-        &self,
-        chunk: &'a [u8],
-        found: &mut Findings,
-    ) -> Result<std::borrow::Cow<'a, str>, Fault> {
-        let decoded = decode(chunk, self.encoding.unwrap_or(UTF_8));
-        let beyond_ascii = |bytes: &[u8]| {
-            if bytes.is_ascii() { 0 } else { bytes.iter().filter(|byte| **byte >= 0xc0).count() }
-        };
-        let place = match decoded {
-            Ok(text) => {
-                found.utf8 += beyond_ascii(chunk);
-                return Ok(text);
-            }
-            Err(place) => place,
-        };
-        let line = memchr::memchr_iter(b'\n', &chunk[..place]).count() as u64;
-        if let Some(encoding) = self.encoding {
-            return Err(Fault::new(
-                line,
-                format!("a byte is not {}; name the file's --encoding", encoding.name()),
-            ));
-        }
-        found.utf8 +=
-            chunk.utf8_chunks().map(|run| beyond_ascii(run.valid().as_bytes())).sum::<usize>();
-        found.other =
-            Some((chunk.utf8_chunks().filter(|run| !run.invalid().is_empty()).count(), line));
-        Ok(WINDOWS_1252.decode_without_bom_handling(chunk).0)
-    }
-
-    fn scan_chunk(
-        &self,
-        chunk: &[u8],
-        offset: u64,
-        layout: &TextLayout,
-        wanted: &[bool],
-    ) -> Result<Findings, Fault> {
-        let (mut found, mut bytes) = (Findings::default(), 0);
-        let text = self.text(chunk, &mut found)?;
-        if let Some(dialect) = &layout.dialect {
-            let (mut rows, mut cells, mut plain) = (Rows::default(), Vec::new(), String::new());
-            found.cells = vec![Evidence::default(); layout.names.len()];
-            while rows.next(&text, layout, dialect, &mut cells)? {
-                for ((cell, evidence), _) in
-                    cells.iter().zip(&mut found.cells).zip(wanted).filter(|(_, wanted)| **wanted)
-                {
-                    bytes += cell.len() as u64 + 4;
-                    if !super::read::is_null(cell, &self.table.nulls) {
-                        evidence.add(cell, rows.lines - 1, &mut plain);
-                    }
-                }
-                cells.clear();
-                found.rows += 1;
-            }
-            (found.lines, found.empty, found.headers) = (rows.lines, rows.empty, rows.headers);
-        } else {
-            let (mut tally, mut rest) = (Tally::default(), &*text);
-            while !rest.is_empty() {
-                let line;
-                (line, rest) = rest.split_at(line_len(rest.as_bytes()));
-                if !is_blank(line) {
-                    let added =
-                        found.json.add_object(&with_stand_ins(line), 0, self.wanted, &mut tally);
-                    added.map_err(|what| Fault {
-                        column: tally.column.take(),
-                        ..Fault::new(tally.line, what)
-                    })?;
-                    found.rows += 1;
-                }
-                tally.line += 1;
-            }
-            (found.lines, bytes) = (tally.line, chunk.len() as u64);
-        }
-        let (span, held_bytes) = (offset..offset + chunk.len() as u64, 4 * chunk.len() as u64);
-        found.units.push(Unit { span, rows: found.rows, bytes, held_bytes, lines: found.lines });
-        Ok(found)
-    }
-
-    /// Threads take turns to cut a chunk off, and their findings are added up in the file's order.
-    fn scan_all(
-        &self,
-        chunks: Chunks,
-        layout: &TextLayout,
-        first: Findings,
-        (threads, enough_rows): (usize, u64),
-    ) -> Result<Findings> {
-        let wanted =
-            Vec::from_iter(layout.names.iter().map(|name| name.is_empty() || (self.wanted)(name)));
-        let source = Mutex::new(Some((chunks, 0)));
-        let sums = Mutex::new((Ok(first), BTreeMap::new(), 0));
-        let work = || loop {
-            let mut held = source.lock().unwrap_or_else(PoisonError::into_inner);
-            let Some((chunks, cut)) = &mut *held else { return };
-            let (offset, number) = (chunks.offset, *cut);
-            let Some(chunk) = chunks.next(layout.dialect.as_ref()).transpose() else { return };
-            *cut += 1;
-            held.take_if(|_| chunk.is_err());
-            drop(held);
-            let found =
-                chunk.map_err(|error| Fault::new(0, format!("it cannot be read on: {error}")));
-            let found = found.and_then(|chunk| self.scan_chunk(&chunk, offset, layout, &wanted));
-            let (sum, waiting, added) = &mut *sums.lock().unwrap_or_else(PoisonError::into_inner);
-            waiting.insert(number, found);
-            while let Ok(all) = sum
-                && let Some(found) = waiting.remove(added)
-            {
-                *added += 1;
-                match found {
-                    Ok(found) => all.add(found),
-                    Err(fault) => *sum = Err(fault.in_file(self.path, all.lines)),
-                }
-            }
-            if sum.as_ref().map_or(true, |all| all.rows >= enough_rows) {
-                *source.lock().unwrap_or_else(PoisonError::into_inner) = None;
-            }
-        };
-        std::thread::scope(|scope| {
-            (1..threads).for_each(|_| drop(scope.spawn(work)));
-            work();
-        });
-        sums.into_inner().unwrap_or_else(PoisonError::into_inner).0
-    }
-}
-
-impl Findings {
-    fn add(&mut self, mut later: Self) {
-        let mut shift =
-            |cells: &mut Evidence| cells.first_odd.iter_mut().for_each(|odd| odd.0 += self.lines);
-        later.cells.iter_mut().for_each(&mut shift);
-        later.json.for_each(&mut shift);
-        self.cells.resize(later.cells.len(), Evidence::default());
-        self.cells.iter_mut().zip(later.cells).for_each(|(cells, later)| cells.merge(later));
-        self.json.merge(later.json);
-        self.units.append(&mut later.units);
-        if let Some((bytes, line)) = later.other {
-            self.other.get_or_insert((0, self.lines + line)).0 += bytes;
-        }
-        (self.lines, self.rows, self.utf8) =
-            (self.lines + later.lines, self.rows + later.rows, self.utf8 + later.utf8);
-        (self.empty, self.headers) = (self.empty + later.empty, self.headers + later.headers);
-    }
 }

@@ -1,29 +1,15 @@
-//! Finds a text file's encoding, its delimiter and its header, from its start.
+//! Finds the delimiter and the header of delimited text, from its start.
 
 use std::collections::HashSet;
 
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
-
 use super::csv::{Cells, Dialect, is_blank};
-use super::evidence::is_typed;
-use super::stream::line_len;
+use super::evidence::{is_null_word, is_typed};
+use super::stream::{line_len, lines_of};
 use crate::{Quotes, Table};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const YEARS: std::ops::Range<usize> = 1900..2200;
 const SAMPLE_ROWS: usize = 200;
-
-/// An encoding that the first bytes give away. UTF-16 without its mark has zeros in every other byte.
-pub fn marked_encoding(start: &[u8]) -> Option<&'static Encoding> {
-    let pairs = start.as_chunks::<2>().0;
-    let zeros =
-        |side: usize| pairs.iter().filter(|pair| pair[side] == 0 && pair[1 - side] != 0).count();
-    let unmarked =
-        [(1, UTF_16LE), (0, UTF_16BE)].into_iter().find(|(side, _)| 2 * zeros(*side) > pairs.len());
-    Encoding::for_bom(start)
-        .map(|(encoding, _)| encoding)
-        .or(unmarked.map(|(_, encoding)| encoding))
-}
 
 struct Row<'a> {
     start: usize,
@@ -65,6 +51,10 @@ impl<'a> Reading<'a> {
     fn new(text: &'a str, dialect: Dialect) -> Self {
         let (mut rows, mut faults, mut at, mut follows_a_gap) = (Vec::new(), 0, 0, false);
         while at < text.len() && rows.len() + faults < SAMPLE_ROWS {
+            if dialect.comment == Some(text.as_bytes()[at]) {
+                at += line_len(&text.as_bytes()[at..]);
+                continue;
+            }
             let mut row = Row { start: at, cells: Vec::new(), follows_a_gap };
             match dialect.row(text, at, &mut row.cells) {
                 Ok(end) => at = end,
@@ -130,8 +120,8 @@ impl<'a> Reading<'a> {
         )
     }
 
-    /// Whether a row has a number or a date wherever the rows below it do. Years and 0, 1, 2 are names.
-    fn looks_like_data(&self, index: usize) -> bool {
+    /// A row's values in the columns that have only numbers or dates below it.
+    fn above_typed_columns(&self, index: usize) -> Vec<&str> {
         let (row, below) = (&self.rows[index], &self.rows[index + 1..]);
         let is_typed_below = |column: &usize| {
             let mut cells = below
@@ -141,12 +131,50 @@ impl<'a> Reading<'a> {
                 .peekable();
             cells.peek().is_some() && cells.all(|cell| is_typed(cell))
         };
-        let cells = Vec::from_iter(
+        Vec::from_iter(
             (0..row.cells.len())
                 .filter(is_typed_below)
                 .map(|column| row.cells[column].trim())
                 .filter(|cell| !cell.is_empty()),
-        );
+        )
+    }
+
+    /// Whether a row has words wherever the rows below it have numbers or dates.
+    fn looks_like_header(&self, index: usize) -> bool {
+        let cells = self.above_typed_columns(index);
+        self.rows[index].is_all_text()
+            && !cells.is_empty()
+            && !cells.iter().any(|cell| is_null_word(cell))
+    }
+
+    /// Whether a row only names groups of columns, whose own names are in the next row.
+    fn names_groups(&self, index: usize) -> bool {
+        let (row, mut seen) = (&self.rows[index], HashSet::new());
+        self.rows.get(index + 1).is_some_and(|next| {
+            let mut above_names = row.cells.iter().take(next.used());
+            above_names.any(|cell| is_blank(cell) || !seen.insert(cell))
+                && next.filled() >= row.filled()
+                && self.looks_like_header(index + 1)
+        })
+    }
+
+    /// Whether each row starts with a name of its own that the header has no place for, as R's
+    /// `write.table` leaves it. Unquoted, only tabs make that sure: a comma may be a decimal one.
+    fn has_row_names(&self, text: &str) -> bool {
+        let [header, body @ ..] = &self.rows[..] else { return false };
+        let (width, mut seen) = (header.cells.len() + 1, HashSet::new());
+        let is_quoted = self.rows.iter().all(|row| text[row.start..].starts_with('"'));
+        (is_quoted || self.dialect.delimiter == b'\t' && width > 2)
+            && header.filled() == width - 1
+            && header.could_be_names()
+            && body.iter().all(|row| row.cells.len() == width && seen.insert(&row.cells[0]))
+            && body.iter().any(|row| row.used() == width)
+            && !body[0].could_be_names()
+    }
+
+    /// Whether a row has a number or a date wherever the rows below it do. Years and 0, 1, 2 are names.
+    fn looks_like_data(&self, index: usize) -> bool {
+        let cells = self.above_typed_columns(index);
         let numbers = Vec::from_iter(cells.iter().map_while(|cell| cell.parse::<usize>().ok()));
         let are_years =
             numbers.is_sorted_by(|a, b| a < b) && numbers.iter().all(|year| YEARS.contains(year));
@@ -157,17 +185,62 @@ impl<'a> Reading<'a> {
     }
 }
 
-/// The dialect of the text, and the lines that come before its first row. `skipped` came before it.
+/// What the start of a file shows.
+pub struct Sniffed {
+    pub dialect: Dialect,
+    /// The lines that come before the first row.
+    pub titles: u64,
+    /// Each row starts with a value that the header has no name for.
+    pub row_names: bool,
+    width: usize,
+    /// The first row is surely a header.
+    is_evident: bool,
+}
+
+/// Looks at the start of a file. `skipped` lines came before it, which may have `named` the delimiter.
 pub fn sniff(
     text: &str,
     table: &Table,
     named: Option<u8>,
     skipped: u64,
-) -> Result<(Dialect, u64), String> {
-    let delimiters =
-        table.delimiter.or(named).map_or(DELIMITERS.to_vec(), |delimiter| vec![delimiter]);
+) -> Result<Sniffed, String> {
+    let comments =
+        Vec::from_iter(lines_of(text.as_bytes()).take_while(|line| line.starts_with(b"#")));
+    let len = comments.iter().map(|line| line.len()).sum();
+    // The last line that starts with `#` may be the header itself.
+    if let Some(last) = comments.last().filter(|_| len < text.len())
+        && table.skip_rows.is_none()
+        && !table.no_header
+        && let Ok(mut below) =
+            sniff_table(&text[len..], table, named, skipped + comments.len() as u64)
+    {
+        let mut cells = Vec::new();
+        let is_row = below.dialect.row(&text[len - last.len()..len], 0, &mut cells).is_ok();
+        if below.is_evident || !is_row || cells.len() < below.width {
+            below.titles += comments.len() as u64;
+            return Ok(below);
+        }
+    }
+    sniff_table(text, table, named, skipped)
+}
+
+fn sniff_table(
+    text: &str,
+    table: &Table,
+    named: Option<u8>,
+    skipped: u64,
+) -> Result<Sniffed, String> {
+    let mut delimiters = DELIMITERS.to_vec();
+    // R divides quoted names by spaces.
+    if text.starts_with('"') && text[..line_len(text.as_bytes())].contains("\" \"") {
+        delimiters.push(b' ');
+    }
+    if let Some(delimiter) = table.delimiter.or(named) {
+        delimiters = vec![delimiter];
+    }
     let readings = delimiters.into_iter().map(|delimiter| {
-        let read = |quotes| Reading::new(text, Dialect { delimiter, quotes, spaced: false });
+        let dialect = |quotes| Dialect { delimiter, quotes, spaced: false, comment: table.comment };
+        let read = |quotes| Reading::new(text, dialect(quotes));
         let usual = read(table.quotes.unwrap_or(Quotes::Double));
         let other = (usual.faults > 0 && table.quotes.is_none() && text.contains("\\\""))
             .then(|| read(Quotes::Backslash));
@@ -184,18 +257,23 @@ pub fn sniff(
         let [a, b] = [best, other].map(|reading| reading.dialect.delimiter as char);
         return Err(format!("can be divided at {a:?} or at {b:?}; name its --delimiter"));
     }
-    let (index, is_sure) = if table.skip_rows.is_some() || table.no_header || best.merit() < 2 {
-        (0, true)
-    } else {
-        best.header()
-    };
+    let row_names = !table.no_header && (table.row_names || best.has_row_names(text));
+    let is_told = table.skip_rows.is_some() || table.no_header || row_names;
+    let (index, is_sure) = if is_told || best.merit() < 2 { (0, true) } else { best.header() };
     if index > 0 && (!is_sure || best.looks_like_data(index)) {
         return Err(format!(
-            "starts with a row that has fewer values than those below it, at the delimiter {:?}; if that is a title, give the rows above the header in --skip-rows, and otherwise look at --delimiter",
+            "starts with a row that has fewer values than those below it, at the delimiter {:?}; if that is a title, give the rows above the header in --skip-rows; if each row starts with its own name, as in R, use --row-names; and otherwise look at --delimiter",
             best.dialect.delimiter as char
         ));
     }
-    let Some(header) = best.rows.get(index) else { return Ok((best.dialect, 0)) };
+    let mut sniffed =
+        Sniffed { dialect: best.dialect, titles: 0, row_names, width: 0, is_evident: false };
+    let Some(header) = best.rows.get(index) else {
+        // There are only comments and empty rows, or the first row cannot be read.
+        sniffed.titles =
+            if best.faults == 0 { lines_of(text.as_bytes()).count() as u64 } else { 0 };
+        return Ok(sniffed);
+    };
     // A first row that cannot be read is a fault, unless a header follows it.
     let start =
         if index == 0 && (table.skip_rows.is_some() || !header.is_all_text()) && best.faults > 0 {
@@ -203,13 +281,18 @@ pub fn sniff(
         } else {
             header.start
         };
-    let mut above = &text.as_bytes()[..start];
-    let lines =
-        std::iter::from_fn(|| above.split_off(..line_len(above)).filter(|line| !line.is_empty()))
-            .count() as u64;
-    if table.skip_rows.is_none() && !table.no_header && best.looks_like_data(index) {
+    let lines = lines_of(&text.as_bytes()[..start]).count() as u64;
+    if !is_told && best.names_groups(index) {
+        let above = lines_of(&text.as_bytes()[..best.rows[index + 1].start]).count() as u64;
         return Err(format!(
-            "has data in row {}, where its header should be; use --no-header, or --skip-rows with the number of rows above the header",
+            "seems to have a header of two rows; use --skip-rows {} to take the names from the second, or --skip-rows {} for the first",
+            skipped + above,
+            skipped + lines
+        ));
+    }
+    if !is_told && best.looks_like_data(index) {
+        return Err(format!(
+            "has data in row {}, where its header should be; use --no-header, or --header-in-first-file, or --skip-rows with the number of rows above the header",
             skipped + lines + 1
         ));
     }
@@ -223,7 +306,11 @@ pub fn sniff(
     let spaced = best.rows.len() > index + 1
         && later.clone().any(|cell| !cell.is_empty())
         && later.all(|cell| cell.is_empty() || cell.starts_with(' '));
-    Ok((Dialect { spaced, ..best.dialect }, lines))
+    sniffed.dialect.spaced = spaced;
+    sniffed.titles = lines;
+    sniffed.width = header.cells.len();
+    sniffed.is_evident = best.looks_like_header(index);
+    Ok(sniffed)
 }
 
 /// Whether a value that lies in `line` has a quote before it.

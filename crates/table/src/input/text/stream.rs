@@ -1,72 +1,84 @@
 //! Gives a text file in chunks of whole rows, whatever its compression and encoding.
 
-use std::borrow::Cow;
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::Path;
 
-use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
-
-use super::csv::Dialect;
-use crate::input::format::Codec;
+use super::csv::{Dialect, is_blank_bytes};
+use super::json::AsLines;
+use super::unpack::{Stream, unpacked};
+use super::{TextLayout, encoding};
 use crate::limits::{MAX_ROW_BYTES, TEXT_CHUNK_BYTES};
 
-/// Whether rows can be found in the raw bytes, and each chunk decoded on its own.
-pub fn is_simple(encoding: &'static Encoding) -> bool {
-    encoding == UTF_8 || encoding.is_single_byte()
-}
+/// The end of a span that reaches to the end of its file.
+pub const TO_THE_END: u64 = u64::MAX;
 
-pub fn unpacked(path: &Path, codec: Option<Codec>) -> io::Result<Box<dyn Read + Send>> {
-    let file = File::open(path)?;
-    Ok(match codec {
-        None => Box::new(file),
-        Some(Codec::Gzip) => Box::new(flate2::read::MultiGzDecoder::new(file)),
-        Some(Codec::Zstd) => Box::new(zstd::Decoder::new(file)?),
-    })
-}
-
-/// Gives UTF-8, and fails rather than replace a character.
-struct Transcoder {
-    source: Box<dyn Read + Send>,
-    decoder: Option<Decoder>,
-    ready: io::Cursor<String>,
-}
-
-impl Read for Transcoder {
-    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        while self.ready.position() == self.ready.get_ref().len() as u64
-            && let Some(decoder) = &mut self.decoder
-        {
-            let mut raw = Vec::new();
-            let is_last = (&mut self.source).take(1 << 16).read_to_end(&mut raw)? == 0;
-            let mut text =
-                String::with_capacity(decoder.max_utf8_buffer_length(raw.len()).unwrap_or(0));
-            if decoder.decode_to_string_without_replacement(&raw, &mut text, is_last).0
-                != DecoderResult::InputEmpty
-            {
-                return Err(io::Error::other(format!(
-                    "it is not {}; name its --encoding",
-                    decoder.encoding().name()
-                )));
-            }
-            self.ready = io::Cursor::new(text);
-            self.decoder.take_if(|_| is_last);
+/// Some bytes of a file. `span` counts them after decompression, and after decoding unless the
+/// encoding is simple.
+pub fn bytes(path: &Path, layout: &TextLayout, span: Range<u64>) -> io::Result<Stream> {
+    let mut source: Stream;
+    if layout.is_seekable() {
+        let mut file = File::open(path)?;
+        file.seek(SeekFrom::Start(span.start))?;
+        source = Box::new(file);
+    } else {
+        source = unpacked(path, layout.codec)?;
+        if !encoding::is_simple(layout.encoding()) {
+            source = encoding::as_utf8(source, layout.encoding());
         }
-        self.ready.read(into)
+        pass_over(&mut source, span.start)?;
+    }
+    Ok(Box::new(source.take(span.end.saturating_sub(span.start))))
+}
+
+pub fn pass_over(source: &mut Stream, len: u64) -> io::Result<u64> {
+    io::copy(&mut source.take(len), &mut io::sink())
+}
+
+/// Leaves out the bad rows that the planner found.
+struct Without {
+    source: Stream,
+    offset: u64,
+    gaps: VecDeque<Range<u64>>,
+}
+
+impl Read for Without {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        while let Some(gap) = self.gaps.front().filter(|gap| gap.start <= self.offset) {
+            self.offset += pass_over(&mut self.source, gap.end.saturating_sub(self.offset))?;
+            self.gaps.pop_front();
+        }
+        let room = self.gaps.front().map_or(u64::MAX, |gap| gap.start - self.offset);
+        let len = (&mut self.source).take(room).read(into)?;
+        self.offset += len as u64;
+        Ok(len)
     }
 }
 
-/// A chunk as text, or the place of its first wrong byte.
-pub fn decode<'a>(chunk: &'a [u8], encoding: &'static Encoding) -> Result<Cow<'a, str>, usize> {
-    let encoding = if is_simple(encoding) { encoding } else { UTF_8 };
-    encoding
-        .decode_without_bom_handling_and_without_replacement(chunk)
-        .ok_or_else(|| Encoding::utf8_valid_up_to(chunk))
+/// Where a file's last `lines` start. Empty lines at its very end do not count.
+pub fn footer_start(mut chunks: Chunks, lines: u64) -> io::Result<u64> {
+    let mut starts = VecDeque::new();
+    let mut offset = chunks.offset;
+    let mut start = offset;
+    while let Some(chunk) = chunks.next(None)? {
+        for line in lines_of(&chunk) {
+            starts.push_back(offset);
+            if starts.len() as u64 > lines {
+                starts.pop_front();
+            }
+            offset += line.len() as u64;
+            if !is_blank_bytes(line) {
+                start = starts.front().copied().unwrap_or(offset);
+            }
+        }
+    }
+    Ok(start)
 }
 
 pub struct Chunks {
-    source: Box<dyn Read + Send>,
+    source: Stream,
     buffer: Vec<u8>,
     ended: bool,
     /// The bytes that have been given out, and those before the start.
@@ -74,27 +86,21 @@ pub struct Chunks {
 }
 
 impl Chunks {
-    /// `span` counts bytes after decompression, and after decoding unless the encoding is simple.
+    /// Opens the [`bytes`] of `span`, without those of the `gaps`, which are in order.
     pub fn open(
         path: &Path,
-        codec: Option<Codec>,
-        encoding: &'static Encoding,
+        layout: &TextLayout,
         span: Range<u64>,
+        gaps: &[Range<u64>],
     ) -> io::Result<Self> {
-        let mut source = unpacked(path, codec)?;
-        if !is_simple(encoding) {
-            let decoder = Some(encoding.new_decoder_without_bom_handling());
-            source = Box::new(Transcoder { source, decoder, ready: Default::default() });
+        let (mut source, offset) = (bytes(path, layout, span.clone())?, span.start);
+        if layout.is_document {
+            source = Box::new(AsLines::new(source, span.end == TO_THE_END));
         }
-        if codec.is_none() && is_simple(encoding) {
-            let mut file = File::open(path)?;
-            file.seek(SeekFrom::Start(span.start))?;
-            source = Box::new(file);
-        } else {
-            io::copy(&mut (&mut source).take(span.start), &mut io::sink())?;
+        if !gaps.is_empty() {
+            source = Box::new(Without { source, offset, gaps: gaps.iter().cloned().collect() });
         }
-        let source = Box::new(source.take(span.end.saturating_sub(span.start)));
-        Ok(Self { source, buffer: Vec::new(), ended: false, offset: span.start })
+        Ok(Self { source, buffer: Vec::new(), ended: false, offset })
     }
 
     fn fill(&mut self, len: usize) -> io::Result<()> {
@@ -144,6 +150,21 @@ impl Chunks {
         Ok((len > 0).then(|| self.take(len)))
     }
 
+    /// Passes over some lines, whatever they hold.
+    pub fn skip_lines(&mut self, mut lines: u64) -> io::Result<()> {
+        while lines > 0
+            && let rest @ [_, ..] = self.peek(None)?
+        {
+            let mut len = 0;
+            for line in lines_of(rest).take(lines.try_into().unwrap_or(usize::MAX)) {
+                len += line.len();
+                lines -= 1;
+            }
+            self.take(len);
+        }
+        Ok(())
+    }
+
     /// Whether all that is left has been read in.
     pub fn has_ended(&self) -> bool {
         self.ended
@@ -154,4 +175,9 @@ impl Chunks {
 pub fn line_len(bytes: &[u8]) -> usize {
     memchr::memchr2(b'\n', b'\r', bytes)
         .map_or(bytes.len(), |end| end + 1 + usize::from(bytes[end..].starts_with(b"\r\n")))
+}
+
+/// Each line, with its ending.
+pub fn lines_of(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || bytes.split_off(..line_len(bytes)).filter(|line| !line.is_empty()))
 }

@@ -30,6 +30,7 @@ fn values_are_typed_in_their_usual_spellings() {
             &["0.1", "0.30000000000000004"],
         ),
         (&["1,5", "1.234,5", "1\u{a0}000"], "Float64", &["1.5", "1234.5", "1000.0"]),
+        (&["9", "18446744073709551615"], "UInt64", &["9", "18446744073709551615"]),
         (&["TRUE", "false"], "Boolean", &["true", "false"]),
         (
             &["2024/2/1", "3 Feb 2024", "March 4, 2024"],
@@ -57,7 +58,9 @@ fn values_stay_text_where_a_type_would_lose_something() {
     for values in [
         &["1", "007"][..],
         &["+4712345678"],
-        &["12345678901234567890"],
+        &["123456789012345678901"],
+        &["18446744073709551615", "-1"],
+        &["4", "2,3", "1,10"],
         &["9007199254740993", "0.5"],
         &["0.1234567890123456789"],
         &["1e999", "0.5"],
@@ -87,7 +90,7 @@ fn a_chunk_ends_only_where_a_row_does() {
     for seed in 0..4000 {
         let random = &mut Rng::with_seed(seed);
         let quotes = [Quotes::Double, Quotes::Backslash, Quotes::None][seed as usize % 3];
-        let dialect = Dialect { delimiter: b',', quotes, spaced: random.bool() };
+        let dialect = Dialect { delimiter: b',', quotes, spaced: random.bool(), comment: None };
         let parts =
             ["a", "é", ",", ",", "\n", " ", "\"", "\\", "\"x\ny\"", "\"\"\"\",", "\",\\\"\n\""];
         let text = String::from_iter((0..random.usize(..14)).filter_map(|_| random.choice(parts)));

@@ -10,10 +10,12 @@ use parquet::basic::{Encoding, Type as Physical};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::statistics::Statistics;
 use parquet::schema::types::ColumnDescPtr;
 
 use super::dictionary::{Dictionary, word};
 use super::hybrid;
+use super::page_index::PageIndex;
 use super::pages::{Compressor, Pages, parquet_codec};
 use super::statistics::{NumberBounds, Order, StringBounds};
 use crate::Compression;
@@ -44,6 +46,28 @@ enum Values {
     Strings(usize, StringBounds),
 }
 
+impl Values {
+    /// The statistics of one page, from its values that are not null.
+    fn page_statistics(&self, present: &[ArrayRef], nulls: u64) -> Statistics {
+        match self {
+            Self::Numbers(width, bounds) => {
+                let mut bounds = bounds.emptied();
+                for values in present {
+                    add_numbers(&mut bounds, &fixed_bytes(values, *width), *width);
+                }
+                bounds.finish(nulls)
+            }
+            Self::Strings(..) => {
+                let mut bounds = StringBounds::default();
+                for values in present {
+                    bounds.add(strings(values));
+                }
+                bounds.finish(nulls)
+            }
+        }
+    }
+}
+
 pub struct FlatColumn {
     stored: ColumnDescPtr,
     values: Values,
@@ -55,6 +79,8 @@ pub struct FlatColumn {
     indexing: bool,
     indexed_pages: bool,
     pages: Pages,
+    /// Only a sorted part has one.
+    page_index: Option<PageIndex>,
     rows: u64,
     nulls: u64,
 }
@@ -65,6 +91,7 @@ impl FlatColumn {
         plain: &DataType,
         stored: ColumnDescPtr,
         categories: Option<&Vec<String>>,
+        page_index: Option<PageIndex>,
     ) -> Option<Self> {
         let integer = if plain.is_unsigned_integer() { Order::Unsigned } else { Order::Signed };
         let numbers = |order, width| Values::Numbers(width, NumberBounds::new(order, width));
@@ -94,6 +121,7 @@ impl FlatColumn {
             indexing: true,
             indexed_pages: false,
             pages,
+            page_index,
             rows: 0,
             nulls: 0,
         })
@@ -104,6 +132,7 @@ impl FlatColumn {
         let Buffers { page, indices, compressor } = buffers;
         let rows = slices.iter().map(|slice| slice.len()).sum::<usize>();
         let present = slices.iter().map(|slice| self.present(slice)).collect::<Result<Vec<_>>>()?;
+        let bytes_before = self.pages.bytes;
         page.clear();
         indices.clear();
         if self.stored.max_def_level() > 0 {
@@ -129,7 +158,12 @@ impl FlatColumn {
             self.pages.add_data(page, rows, Encoding::PLAIN, compressor)?;
         }
         self.rows += rows as u64;
-        self.nulls += slices.iter().map(|slice| slice.null_count() as u64).sum::<u64>();
+        let nulls = slices.iter().map(|slice| slice.null_count() as u64).sum::<u64>();
+        self.nulls += nulls;
+        if let Some(index) = &mut self.page_index {
+            let statistics = || self.values.page_statistics(&present, nulls);
+            index.add(rows, self.pages.bytes - bytes_before, statistics);
+        }
         Ok(self.pages.bytes + self.dictionary.memory_bytes())
     }
 
@@ -168,14 +202,20 @@ impl FlatColumn {
             .set_total_uncompressed_size(self.pages.uncompressed_bytes as i64)
             .build()?;
         let (bytes_written, rows_written) = (self.pages.bytes as u64, self.rows);
-        let (bloom_filter, column_index, offset_index) = (None, None, None);
+        let (column_index, offset_index) = match &self.page_index {
+            Some(index) => (
+                index.bounds(self.stored.physical_type())?,
+                Some(index.offsets(metadata.data_page_offset())),
+            ),
+            None => (None, None),
+        };
         Ok((
             self.pages,
             ColumnCloseResult {
                 bytes_written,
                 rows_written,
                 metadata,
-                bloom_filter,
+                bloom_filter: None,
                 column_index,
                 offset_index,
             },
@@ -242,24 +282,30 @@ impl FlatColumn {
         match &mut self.values {
             Values::Numbers(width, bounds) => {
                 let bytes = fixed_bytes(values, *width);
-                match width {
-                    4 => bounds.add(widened::<4>(&bytes)),
-                    _ => bounds.add(widened::<8>(&bytes)),
-                }
+                add_numbers(bounds, &bytes, *width);
                 page.extend_from_slice(&bytes);
             }
             Values::Strings(_, bounds) => {
-                let (offsets, text) = varying_parts(values);
-                let text = text.as_slice();
-                let strings =
-                    offsets.windows(2).map(|ends| &text[ends[0] as usize..ends[1] as usize]);
-                bounds.add(strings.inspect(|string| {
+                bounds.add(strings(values).inspect(|string| {
                     page.extend_from_slice(&(string.len() as u32).to_le_bytes());
                     page.extend_from_slice(string);
                 }));
             }
         }
     }
+}
+
+fn add_numbers(bounds: &mut NumberBounds, bytes: &[u8], width: usize) {
+    match width {
+        4 => bounds.add(widened::<4>(bytes)),
+        _ => bounds.add(widened::<8>(bytes)),
+    }
+}
+
+fn strings(values: &ArrayRef) -> impl Iterator<Item = &[u8]> {
+    let (offsets, text) = varying_parts(values);
+    let text = text.as_slice();
+    offsets.windows(2).map(move |ends| &text[ends[0] as usize..ends[1] as usize])
 }
 
 fn fixed_bytes(values: &ArrayRef, width: usize) -> arrow_buffer::Buffer {

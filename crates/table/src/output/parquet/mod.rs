@@ -5,7 +5,9 @@
 
 mod dictionary;
 mod flat;
+mod floats;
 mod hybrid;
+mod page_index;
 mod pages;
 mod statistics;
 #[cfg(test)]
@@ -19,13 +21,16 @@ use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{DataType, Schema, SchemaRef};
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::arrow::{ArrowSchemaConverter, add_encoded_arrow_schema_to_metadata};
+use parquet::basic::BoundaryOrder;
 use parquet::errors::Result;
-use parquet::file::metadata::KeyValue;
+use parquet::file::metadata::{KeyValue, SortingColumn};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::SchemaDescriptor;
 
 use self::flat::{Buffers, FlatColumn};
-use super::Compression;
+use self::page_index::PageIndex;
+use super::{Compression, SortedBy};
 use crate::limits::{ROW_GROUP_BYTES, ROW_GROUP_ROWS};
 
 const WRITE_BYTES: usize = 256 << 10;
@@ -55,19 +60,27 @@ impl ParquetPart {
         (declared, categories): (Schema, Vec<Vec<String>>),
         plain: SchemaRef,
         codec: Compression,
+        sorted_by: &[SortedBy],
     ) -> Result<Self> {
         let metadata = declared
             .metadata()
             .iter()
             .map(|(key, value)| KeyValue::new(key.clone(), value.clone()));
+        let stored = ArrowSchemaConverter::new().convert(&declared)?;
+        let sorting = sorting_columns(&stored, sorted_by);
         let mut properties = WriterProperties::builder()
             .set_compression(pages::parquet_codec(codec))
             .set_statistics_enabled(EnabledStatistics::Chunk)
-            .set_offset_index_disabled(true)
-            .set_key_value_metadata(Some(metadata.collect()))
-            .build();
+            .set_offset_index_disabled(sorting.is_empty())
+            .set_key_value_metadata(Some(metadata.collect()));
+        for key in &sorting {
+            let path = stored.column(key.column_idx as usize).path().clone();
+            properties = properties.set_column_statistics_enabled(path, EnabledStatistics::Page);
+        }
+        let mut properties =
+            properties.set_sorting_columns((!sorting.is_empty()).then_some(sorting)).build();
         add_encoded_arrow_schema_to_metadata(&declared, &mut properties);
-        let stored = ArrowSchemaConverter::new().convert(&declared)?.root_schema_ptr();
+        let stored = stored.root_schema_ptr();
         let file = BufWriter::with_capacity(WRITE_BYTES, file);
         let writer = SerializedFileWriter::new(file, stored, Arc::new(properties))?;
         Ok(Self {
@@ -111,7 +124,22 @@ impl ParquetPart {
         if self.rows > 0 {
             self.close_row_group()?;
         }
-        Ok(self.writer.into_inner()?.into_inner().map_err(std::io::Error::from)?)
+        let leaves = self.writer.schema_descr().num_columns();
+        let file = self.writer.into_inner()?.into_inner().map_err(std::io::Error::from)?;
+        floats::declare_type_defined_order(&file, leaves)?;
+        Ok(file)
+    }
+
+    /// An empty index for a leaf's pages, if the rows are sorted.
+    fn page_index(&self, leaf: usize) -> Option<PageIndex> {
+        let keys = self.writer.properties().sorting_columns()?;
+        let order = match keys.iter().position(|key| key.column_idx as usize == leaf) {
+            Some(0) if keys[0].descending => Some(BoundaryOrder::DESCENDING),
+            Some(0) => Some(BoundaryOrder::ASCENDING),
+            Some(_) => Some(BoundaryOrder::UNORDERED),
+            None => None,
+        };
+        Some(PageIndex::new(order))
     }
 
     fn open_row_group(&mut self) -> Result<()> {
@@ -129,6 +157,7 @@ impl ParquetPart {
                     plain.data_type(),
                     stored.column(*leaf),
                     categorical.then_some(categories),
+                    self.page_index(*leaf),
                 )
             });
             if flat.is_none() && general.is_empty() {
@@ -158,7 +187,9 @@ impl ParquetPart {
                 }
                 Column::General(writers) => {
                     for writer in writers {
-                        writer.close()?.append_to_row_group(&mut group)?;
+                        let mut chunk = writer.close()?;
+                        floats::mend_chunk(chunk.close_mut())?;
+                        chunk.append_to_row_group(&mut group)?;
                     }
                 }
             }
@@ -166,6 +197,20 @@ impl ParquetPart {
         self.rows = 0;
         group.close().map(drop)
     }
+}
+
+/// Parquet names a key by its leaf, of which a nested column before it may have several.
+fn sorting_columns(stored: &SchemaDescriptor, sorted_by: &[SortedBy]) -> Vec<SortingColumn> {
+    let keys = sorted_by.iter().map_while(|key| {
+        let leaf = (0..stored.num_columns())
+            .find(|leaf| stored.get_column_root_idx(*leaf) == key.column)?;
+        Some(SortingColumn {
+            column_idx: leaf as i32,
+            descending: key.descending,
+            nulls_first: false,
+        })
+    });
+    keys.collect()
 }
 
 fn joined(slices: &[ArrayRef]) -> Result<ArrayRef> {

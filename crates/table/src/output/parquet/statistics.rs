@@ -4,6 +4,7 @@ use parquet::data_type::ByteArray;
 use parquet::file::statistics::{Statistics, ValueStatistics};
 
 use super::dictionary::word;
+use super::floats;
 
 /// Longer strings are cut, so that footers stay small.
 const MAX_BOUND_BYTES: usize = 64;
@@ -30,6 +31,11 @@ impl NumberBounds {
         Self { order, unused: 64 - 8 * width as u32, least: u64::MAX, greatest: 0 }
     }
 
+    /// Bounds for other numbers of the same type.
+    pub fn emptied(&self) -> Self {
+        Self { least: u64::MAX, greatest: 0, ..*self }
+    }
+
     pub fn add(&mut self, numbers: impl Iterator<Item = u64>) {
         let sign = u64::from(self.order != Order::Unsigned) << 63;
         let flip = if self.order == Order::Float { u64::MAX } else { 0 };
@@ -54,23 +60,18 @@ impl NumberBounds {
             let (least, greatest) = bounds.map(|[least, greatest]| (least, greatest)).unzip();
             ValueStatistics::new(least, greatest, None, Some(nulls), false)
         }
-        // Readers differ on where NaN belongs, so a chunk that has one states no bounds.
-        fn of_floats<T: PartialOrd>(bounds: Option<[T; 2]>, nulls: u64) -> ValueStatistics<T> {
-            let bounds = bounds.filter(|[least, greatest]| least <= greatest);
-            let nans = bounds.is_some().then_some(0);
-            of(bounds, nulls).with_nan_count(nans)
-        }
         let bits = (self.least <= self.greatest)
             .then(|| [self.least, self.greatest].map(|rank| self.bits(rank)));
         let signed = self.order == Order::Signed;
         match (self.order, self.unused) {
-            (Order::Float, 0) => {
-                Statistics::Double(of_floats(bits.map(|bits| bits.map(f64::from_bits)), nulls))
-            }
-            (Order::Float, _) => Statistics::Float(of_floats(
+            (Order::Float, 0) => floats::type_defined(Statistics::Double(of(
+                bits.map(|bits| bits.map(f64::from_bits)),
+                nulls,
+            ))),
+            (Order::Float, _) => floats::type_defined(Statistics::Float(of(
                 bits.map(|bits| bits.map(|bits| f32::from_bits(bits as u32))),
                 nulls,
-            )),
+            ))),
             (_, 0) => Statistics::Int64(
                 of(bits.map(|bits| bits.map(u64::cast_signed)), nulls)
                     .with_backwards_compatible_min_max(signed),

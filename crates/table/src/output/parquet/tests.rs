@@ -63,6 +63,7 @@ fn values_and_statistics_are_those_of_the_parquet_crate() {
             crate::schema::categories::take_out(batch.schema_ref()),
             batch.schema(),
             codec,
+            &[],
         )
         .unwrap();
         let mut start = 0;
@@ -121,4 +122,46 @@ fn indices_of_every_width_are_packed_bit_for_bit() {
             .map(|index| (0..width).map(|place| bit(index * width + place) << place).sum::<u32>());
         assert_eq!((packed.len(), Vec::from_iter(unpacked)), (2 + width, indices));
     }
+}
+
+#[test]
+fn a_sorted_parts_index_gives_the_place_and_the_bounds_of_each_page() {
+    use parquet::arrow::arrow_reader::{ArrowReaderOptions, RowSelector};
+    use parquet::basic::BoundaryOrder;
+    use parquet::file::metadata::PageIndexPolicy;
+    use parquet::file::page_index::column_index::ColumnIndexMetaData;
+
+    let keys = Int64Array::from_iter((0..400).map(|row| (row < 300).then_some(1000 - row / 10)));
+    let texts = LargeStringArray::from_iter_values((0..400).map(|row| format!("{row:03}")));
+    let flags = arrow_array::BooleanArray::from_iter((0..400).map(|row| Some(row % 3 == 0)));
+    let columns: [(_, ArrayRef); 3] =
+        [("flag", Arc::new(flags)), ("key", Arc::new(keys)), ("text", Arc::new(texts))];
+    let batch = RecordBatch::try_from_iter(columns).unwrap();
+    let by = [(1, true), (2, false)]
+        .map(|(column, descending)| crate::output::SortedBy { column, descending });
+    let declared = crate::schema::categories::take_out(batch.schema_ref());
+    let file = tempfile::tempfile().unwrap();
+    let mut part =
+        ParquetPart::new(file, declared, batch.schema(), Compression::Snappy, &by).unwrap();
+    for page in 0..4 {
+        part.write(&[batch.slice(100 * page, 100)]).unwrap();
+    }
+
+    let options = ArrowReaderOptions::new().with_page_index_policy(PageIndexPolicy::Required);
+    let reader =
+        ParquetRecordBatchReaderBuilder::try_new_with_options(part.finish().unwrap(), options);
+    let reader = reader.unwrap();
+    let index = reader.metadata().page_index().unwrap().clone();
+    let key = index.column_index(0, 1).unwrap();
+    let ColumnIndexMetaData::INT64(bounds) = key else { panic!("{key:?}") };
+    let found =
+        Vec::from_iter((0..4).map(|page| bounds.min_value(page).zip(bounds.max_value(page))));
+    assert_eq!(found, [Some((&991, &1000)), Some((&981, &990)), Some((&971, &980)), None]);
+    assert_eq!(key.get_boundary_order(), Some(BoundaryOrder::DESCENDING));
+    let second = index.column_index(0, 2).unwrap();
+    assert_eq!(second.get_boundary_order(), Some(BoundaryOrder::UNORDERED));
+    // With an index, the reader seeks straight to the pages that hold these rows.
+    let selection = vec![RowSelector::skip(250), RowSelector::select(100)];
+    let read = reader.with_row_selection(selection.into()).build().unwrap().next();
+    assert_eq!(read.unwrap().unwrap().columns(), batch.slice(250, 100).columns());
 }

@@ -1,5 +1,8 @@
 //! Opens Parquet files, and reads their row groups in plain types.
 
+mod calendar;
+mod footer;
+
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::fs::File;
@@ -8,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
+use arrow_array::timezone::Tz;
 use arrow_data::ArrayData;
 use arrow_schema::{DataType, Field, Fields, Schema, TimeUnit};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -19,16 +23,15 @@ use parquet::arrow::{ARROW_SCHEMA_META_KEY, ProjectionMask};
 use parquet::basic::{ConvertedType, Type as Physical};
 use parquet::column::page::{Page, PageReader};
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{
-    ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataReader,
-};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataOptions};
 use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
+use self::calendar::LegacyCalendar;
 use super::find::unreadable;
 use super::{NextBatch, Unit};
 use crate::limits::{MAX_CATEGORY_BYTES, MAX_NESTING};
-use crate::schema::{Categories, plain_type, rewrite, with_type};
+use crate::schema::{Categories, pandas, plain_type, rewrite, with_type};
 use crate::{ErrorKind, Result};
 
 fn decoding<T, E: std::fmt::Display>(
@@ -45,12 +48,13 @@ pub struct ParquetFile {
     footer: ArrowReaderMetadata,
     /// If it has INT96 times that are read as nanoseconds: the footer, set to read them as µs.
     in_micros: Option<ArrowReaderMetadata>,
+    calendar: Option<LegacyCalendar>,
 }
 
 impl ParquetFile {
     pub fn open(path: &Path) -> Result<Self> {
         let file = File::open(path).map_err(|error| unreadable(path, &error))?;
-        let stored = decoding(path, || ParquetMetaDataReader::new().parse_and_finish(&file))?;
+        let stored = decoding(path, || footer::read(&file, ParquetMetaDataOptions::new()))?;
         // A list or a map takes two levels of Parquet.
         let leaves = stored.file_metadata().schema_descr().columns();
         if let Some(leaf) = leaves.iter().find(|leaf| leaf.path().parts().len() > 2 * MAX_NESTING) {
@@ -60,22 +64,24 @@ impl ParquetFile {
         }
         decoding(path, || {
             let found = ArrowReaderMetadata::try_new(Arc::new(stored), ArrowReaderOptions::new())?;
-            // Spark's INT96 times hold microseconds, and often years that nanoseconds cannot reach.
             let from_spark = found
                 .schema()
                 .metadata()
                 .iter()
                 .any(|(key, _)| key.starts_with("org.apache.spark."));
-            let (declared, columns) = (declared_schema(&found, from_spark), found.parquet_schema());
+            let columns = found.parquet_schema();
+            let declared =
+                declared_schema(&found, if from_spark { Int96::Instants } else { Int96::Nanos });
+            let writer = found.metadata().file_metadata().created_by().unwrap_or_default();
+            let mut declared =
+                pandas::with_categoricals(declared, writer.starts_with("fastparquet"));
+            let calendar = LegacyCalendar::take_from(&mut declared.metadata);
             let mut metadata = found.metadata().clone();
             if columns.columns().iter().any(|leaf| is_interval(leaf.self_type())) {
                 let raw = SchemaDescriptor::new(without_intervals(&columns.root_schema_ptr())?);
-                let options = ArrowReaderOptions::new()
-                    .with_skip_arrow_metadata(true)
-                    .with_parquet_schema(Arc::new(raw));
-                metadata = ArrowReaderMetadata::load(&file, options)?.metadata().clone();
+                let options = ParquetMetaDataOptions::new().with_schema(Arc::new(raw));
+                metadata = Arc::new(footer::read(&file, options)?);
             }
-            let metadata = with_row_total(metadata)?;
             let reading = |declared: &Schema| {
                 let fields = declared.fields().iter().zip(columns.root_schema().get_fields());
                 let plain = Schema::new(
@@ -89,11 +95,12 @@ impl ParquetFile {
             let may_wrap = !from_spark
                 && columns.columns().iter().any(|leaf| leaf.physical_type() == Physical::INT96);
             let in_micros =
-                may_wrap.then(|| reading(&declared_schema(&found, true))).transpose()?;
+                may_wrap.then(|| reading(&declared_schema(&found, Int96::Micros))).transpose()?;
             Ok::<_, ParquetError>(Self {
                 path: path.to_owned(),
                 footer: reading(&declared)?,
                 in_micros,
+                calendar,
                 declared: with_enums_as_text(declared, columns.root_schema()),
             })
         })
@@ -115,9 +122,27 @@ impl ParquetFile {
                 group.num_rows().unsigned_abs(),
                 chunks.map(|(chunk, _)| decoded_bytes(chunk)).fold(0, u64::saturating_add),
             );
-            Unit { span: index..index + 1, rows, bytes, held_bytes: 0, lines: rows }
+            Unit { span: index..index + 1, rows, bytes, lines: rows, ..Unit::default() }
         });
         units.collect()
+    }
+
+    /// The greatest value of a `uint64` column in some row groups, if their statistics all give it.
+    pub fn greatest_unsigned(&self, name: &str, row_groups: &Range<u64>) -> Option<u64> {
+        self.declared
+            .field_with_name(name)
+            .ok()
+            .filter(|field| *field.data_type() == DataType::UInt64)?;
+        let leaves = self.footer.parquet_schema().columns();
+        let leaf = leaves.iter().position(|leaf| leaf.path().parts() == [name])?;
+        let groups = self.footer.metadata().row_groups();
+        let mut greatest = 0;
+        for group in groups.get(row_groups.start as usize..row_groups.end as usize)? {
+            // Old writers compared these as signed numbers.
+            let stated = group.column(leaf).statistics().filter(|s| !s.is_min_max_deprecated())?;
+            greatest = greatest.max(u64::from_le_bytes(stated.max_bytes_opt()?.try_into().ok()?));
+        }
+        Some(greatest)
     }
 
     /// Adds the dictionaries of a column of strings.
@@ -168,6 +193,7 @@ impl ParquetFile {
         row_groups: Range<u64>,
         columns: &[usize],
         batch_rows: usize,
+        choices: TimeChoices<'_>,
     ) -> Result<NextBatch> {
         let row_groups = row_groups.start as usize
             ..(row_groups.end as usize).min(self.footer.metadata().num_row_groups());
@@ -185,8 +211,24 @@ impl ParquetFile {
             })
         };
         let in_micros = self.in_micros.as_ref().map(start).transpose()?;
-        let mut reader =
-            Reader { path: self.path.clone(), batches: start(&self.footer)?, in_micros };
+        let mut calendar = self.calendar.clone();
+        if let Some(calendar) = &mut calendar
+            && calendar.zone.as_ref().is_none_or(|zone| zone.parse::<Tz>().is_err())
+        {
+            calendar.zone = choices.spark_zone.cloned().or(calendar.zone.take());
+        }
+        let stored = self.footer.parquet_schema();
+        let leaves = (0..stored.num_columns())
+            .filter(|leaf| columns.binary_search(&stored.get_column_root_idx(*leaf)).is_ok())
+            .map(|leaf| stored.column(leaf).physical_type());
+        let mut reader = Reader {
+            path: self.path.clone(),
+            batches: start(&self.footer)?,
+            in_micros,
+            retyped: choices.retyped,
+            calendar,
+            leaves: leaves.collect(),
+        };
         Ok(Box::new(move || reader.next_batch()))
     }
 }
@@ -205,11 +247,22 @@ fn with_enums_as_text(mut schema: Schema, stored: &Type) -> Schema {
     schema
 }
 
+/// What the user has said of a file's times.
+pub struct TimeChoices<'a> {
+    /// For each column that is read, whether the user chose its type.
+    pub retyped: Vec<bool>,
+    pub spark_zone: Option<&'a String>,
+}
+
 struct Reader {
     path: PathBuf,
     batches: ParquetRecordBatchReader,
     /// A second reading, which shows whether a time has wrapped in the first.
     in_micros: Option<ParquetRecordBatchReader>,
+    retyped: Vec<bool>,
+    calendar: Option<LegacyCalendar>,
+    /// How each leaf of the columns is stored.
+    leaves: Vec<Physical>,
 }
 
 impl Reader {
@@ -217,23 +270,44 @@ impl Reader {
         let batch = decoding(&self.path, || self.batches.next().transpose())?;
         let in_micros =
             decoding(&self.path, || self.in_micros.as_mut().and_then(Iterator::next).transpose())?;
-        if let (Some(batch), Some(in_micros)) = (&batch, in_micros) {
-            let mut columns = batch
-                .schema_ref()
-                .fields()
-                .iter()
-                .zip(batch.columns().iter().zip(in_micros.columns()));
-            if let Some((field, _)) = columns
-                .find(|(_, (nanos, micros))| has_wrapped(&nanos.to_data(), &micros.to_data()))
-            {
-                let what =
-                    format!("has INT96 times outside the years 1677 to 2262 in {:?}", field.name());
-                return Err(ErrorKind::Unsupported
-                    .at(&self.path, format!("{what}; write it with INT64 timestamps")));
-            }
+        let Some(batch) = batch else { return Ok(None) };
+        if in_micros.is_none() && self.calendar.is_none() || batch.num_columns() == 0 {
+            return Ok(Some(batch));
         }
-        Ok(batch)
+        let mut leaves = self.leaves.iter().copied();
+        let mut columns = Vec::new();
+        for (place, field) in batch.schema_ref().fields().iter().enumerate() {
+            let refuse = |what: &str| {
+                ErrorKind::Unsupported
+                    .at(&self.path, format!("in column {:?}: {what}", field.name()))
+            };
+            let mut column = batch.column(place).clone();
+            if let Some(micros) = in_micros.as_ref().map(|batch| batch.column(place))
+                && has_wrapped(&column.to_data(), &micros.to_data())
+            {
+                if !self.retyped[place] {
+                    return Err(refuse(
+                        "it has INT96 times outside the years 1677 to 2262, which nanoseconds cannot hold; read them in microseconds with --types COLUMN:timestamp, or leave a nested column out with --columns",
+                    ));
+                }
+                column = micros.clone();
+            }
+            if let Some(calendar) = &self.calendar {
+                column = calendar.rebase(&column, &mut leaves).map_err(|error| {
+                    refuse(error.to_string().trim_start_matches("External error: "))
+                })?;
+            }
+            columns.push((field.name(), column));
+        }
+        Ok(Some(RecordBatch::try_from_iter(columns)?))
     }
+}
+
+/// The numbers of a release such as `3.5.1` or `1.2.8-cdh5 (build 0)`. Those that are missing are 0.
+fn release(text: &str) -> [u32; 3] {
+    let mut numbers =
+        text.split(|letter: char| !letter.is_ascii_digit()).map_while(|n| n.parse().ok());
+    std::array::from_fn(|_| numbers.next().unwrap_or(0))
 }
 
 fn has_wrapped(nanos: &ArrayData, micros: &ArrayData) -> bool {
@@ -252,8 +326,17 @@ fn has_wrapped(nanos: &ArrayData, micros: &ArrayData) -> bool {
     })
 }
 
+/// How times that are stored as INT96 are read. The type itself says nothing of unit or zone.
+#[derive(Clone, Copy, PartialEq)]
+enum Int96 {
+    Nanos,
+    Micros,
+    /// Spark's: microseconds in UTC, often with years that nanoseconds cannot reach.
+    Instants,
+}
+
 /// The file's schema, with its times as their writer meant them.
-fn declared_schema(footer: &ArrowReaderMetadata, int96_in_micros: bool) -> Schema {
+fn declared_schema(footer: &ArrowReaderMetadata, int96: Int96) -> Schema {
     let mut schema = Schema::clone(footer.schema());
     let leaves =
         RefCell::new(footer.parquet_schema().columns().iter().map(|leaf| leaf.physical_type()));
@@ -271,10 +354,12 @@ fn declared_schema(footer: &ArrowReaderMetadata, int96_in_micros: bool) -> Schem
             let is_leaf = !data_type.is_nested() || matches!(data_type, DataType::Dictionary(..));
             match (data_type, is_leaf.then(|| leaves.borrow_mut().next()).flatten()) {
                 (DataType::Timestamp(unit, zone), stored) => {
-                    let in_micros = int96_in_micros
-                        && stored == Some(Physical::INT96)
-                        && unit == TimeUnit::Nanosecond;
-                    let zone = zone.map(|zone| zones.borrow_mut().pop_front().unwrap_or(zone));
+                    let is_int96 = stored == Some(Physical::INT96);
+                    let in_micros =
+                        is_int96 && int96 != Int96::Nanos && unit == TimeUnit::Nanosecond;
+                    let zone = zone
+                        .map(|zone| zones.borrow_mut().pop_front().unwrap_or(zone))
+                        .or((is_int96 && int96 == Int96::Instants).then(|| "UTC".into()));
                     DataType::Timestamp(if in_micros { TimeUnit::Microsecond } else { unit }, zone)
                 }
                 // Written back as `Date64`, it would be a bare integer to other engines.
@@ -353,21 +438,6 @@ fn without_intervals(node: &TypePtr) -> Result<TypePtr, ParquetError> {
         ),
         _ => node.clone(),
     })
-}
-
-/// A damaged count in a row group would drop rows in silence. Some old writers leave the total 0.
-fn with_row_total(footer: Arc<ParquetMetaData>) -> Result<Arc<ParquetMetaData>, ParquetError> {
-    let (file, mut counts) =
-        (footer.file_metadata(), footer.row_groups().iter().map(|group| group.num_rows()));
-    match counts.try_fold(0i64, |total, rows| total.checked_add(rows).filter(|_| rows >= 0)) {
-        Some(total) if total == file.num_rows() => Ok(footer),
-        Some(total) if file.num_rows() == 0 => {
-            let file =
-                FileMetaData::new(file.version(), total, None, None, file.schema_descr_ptr(), None);
-            Ok(Arc::new(ParquetMetaData::new(file, footer.row_groups().to_vec())))
-        }
-        _ => Err(ParquetError::General("its row groups do not add up to its rows".to_owned())),
-    }
 }
 
 fn decoded_bytes(chunk: &ColumnChunkMetaData) -> u64 {
