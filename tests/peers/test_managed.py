@@ -1,5 +1,7 @@
 """A table whose log decides which files count never gives a stale row, however it is named."""
 
+import json
+
 import deltalake
 import fastparquet
 import pandas as pd
@@ -7,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from program import attempt, overhand
+from pyarrow import feather
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.transforms import BucketTransform
 from pyiceberg.types import LongType, StringType
@@ -53,6 +56,7 @@ def test_a_table_with_deletes_is_refused_by_every_way_to_it(tmp_path, make, name
         ("delta_0000001_0000001_0000/a.parquet", [], "Hive"),
         ("ducklake-0198.parquet", [], "DuckLake"),
         ("part-0-tid-77-a.parquet", ["_started_77"], "Databricks"),
+        ("cache-3f2a.arrow", ["dataset_info.json"], "Hugging Face"),
         ("delta_2024/a.parquet", ["metadata/sales.metadata.json", "snapshot/a.png"], None),
     ],
 )
@@ -66,11 +70,23 @@ def test_other_logs_are_known_by_their_marks(tmp_path, data, others, name):
 
 
 def test_a_file_that_the_summary_file_leaves_out_is_refused(tmp_path):
-    frame = pd.DataFrame({"k": [1, 2]})
-    fastparquet.write(str(tmp_path), frame, row_group_offsets=1, file_scheme="hive")
-    assert len(overhand("head", tmp_path)["rows"]) == 2
-    frame.to_parquet(tmp_path / "part.2.parquet")
-    assert "part.2.parquet is not listed in the manifest" in attempt("head", tmp_path).stderr
+    frame = pd.DataFrame({"k": [1, 2], "p": "a"})
+    root = tmp_path / "table"
+    fastparquet.write(str(root), frame, 1, file_scheme="hive", partition_on=["p"])
+    assert len(overhand("head", root)["rows"]) == 2
+    frame[["k"]].to_parquet(root / "p=a/part.2.parquet")
+    for way in [root, tmp_path, root / "p=a", root / "*/*.parquet"]:
+        assert "part.2.parquet is not listed in the manifest" in attempt("head", way).stderr
+
+
+def test_a_shard_of_an_earlier_hugging_face_save_is_refused(tmp_path):
+    shard, stale = "data-00000-of-00001.arrow", "data-00001-of-00002.arrow"
+    (tmp_path / "dataset_info.json").write_text("{}")
+    (tmp_path / "state.json").write_text(json.dumps({"_data_files": [{"filename": shard}]}))
+    feather.write_feather(ROWS, tmp_path / shard)
+    assert len(overhand("head", tmp_path)["rows"]) == 3
+    feather.write_feather(ROWS, tmp_path / stale)
+    assert f"{stale} is not listed in the manifest" in attempt("head", tmp_path).stderr
 
 
 def test_pyiceberg_agrees_on_the_buckets_of_one_key(tmp_path):

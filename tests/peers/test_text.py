@@ -188,6 +188,7 @@ def test_a_fault_is_named(tmp_path, content, cause, flags):
         ("id,v\n1,5\n2,6\n\nSum,11\nEnd\n\n", ["--skip-footer", 2], [5, 6]),
         (gzip.compress(b'{"id": 1, "v": 5}\nEnd'), ["--skip-footer", 1], [5]),
         ("id,v\n1,x\n,\n\n2,y\n", ["--keep-empty-rows"], ["x", None, None, "y"]),
+        ("id,v\n1,x\r,,bad\n\n", ["--keep-empty-rows", "--bad-rows", "skip"], ["x", None]),
         ("id,v\nr1,1,x\nr2,2,y\n", ["--row-names"], ["x", "y"]),
         ('"id" "v"\n"Fiat 128" 1 "a b"\n"Volvo" 2 "c"\n', [], ["a b", "c"]),
         ("id\tv\n1\t7\tx\n2\t8\ty\n", [], ["x", "y"]),

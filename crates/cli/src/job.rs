@@ -218,7 +218,7 @@ pub async fn merge(args: MergeArgs) -> Result<Report, Error> {
     options.on.extend(args.left_on.into_iter().zip(args.right_on));
     (options.how, options.suffixes, options.any_layout) =
         (args.how, args.suffixes, args.layout == "any");
-    let SideArgs([left, right]) = &args.sides;
+    let [left, right] = &*args.sides.0;
     let sides = [
         left.table(&[args.left], args.left_columns),
         right.table(&[args.right], args.right_columns),

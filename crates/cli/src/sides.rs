@@ -11,7 +11,7 @@ const SIDES: [&str; 2] = ["left", "right"];
 
 /// How the left side is read, and the right. A side's own flag overrides the one for both, apart
 /// from its types, which add to those for both.
-pub struct SideArgs(pub [ReadArgs; 2]);
+pub struct SideArgs(pub Box<[ReadArgs; 2]>);
 
 fn reading_flags() -> Command {
     ReadArgs::augment_args(Command::new("overhand merge").no_binary_name(true))
@@ -48,7 +48,7 @@ fn read_side(side: &str, matches: &ArgMatches) -> Result<ReadArgs, Error> {
 
 impl FromArgMatches for SideArgs {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, Error> {
-        Ok(Self([read_side(SIDES[0], matches)?, read_side(SIDES[1], matches)?]))
+        Ok(Self(Box::new([read_side(SIDES[0], matches)?, read_side(SIDES[1], matches)?])))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), Error> {

@@ -36,7 +36,7 @@ pub struct Summary {
     /// An estimate of the input's decoded size.
     pub bytes_read: u64,
     /// `ucx`, `tcp`, `tls` or `mixed`: what carried the shards. If none left its worker, what
-    /// carried the client's messages.
+    /// the workers use to reach the scheduler.
     pub transport: String,
     /// Shards that went from one worker to another.
     pub bytes_sent: u64,

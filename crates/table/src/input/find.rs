@@ -56,7 +56,7 @@ pub fn find_files(table: &Table) -> Result<Found> {
         }
         let mut files = if is_named { listed } else { tables(listed, table)? };
         if !table.raw_files && !is_named {
-            managed::refuse_unlisted(&base, &files)?;
+            managed::refuse_unlisted(&files)?;
         }
         if files.is_empty() {
             let what = "holds or matches no Parquet, Arrow, CSV or JSON Lines file";

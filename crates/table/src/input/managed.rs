@@ -3,15 +3,20 @@
 //! Their folders also hold rows that were deleted, replaced or never committed, so reading the files
 //! as they lie would give wrong rows.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs::File;
+use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 use parquet::file::metadata::ParquetMetaDataReader;
+use serde::Deserialize;
 
 use super::format::extension;
 use crate::error::decoding_as;
 use crate::{Error, ErrorKind, Result};
+
+/// Lies in every folder of a Hugging Face dataset.
+const HUGGING_FACE_INFO: &str = "dataset_info.json";
 
 struct Managed {
     name: &'static str,
@@ -135,6 +140,13 @@ pub fn refuse(files: &[PathBuf]) -> Result<()> {
         if name.starts_with("ducklake-") && name.ends_with(".parquet") {
             return Err(refusal(file, "part of a DuckLake table", "DuckDB"));
         }
+        // Each `map` or `filter` of a dataset leaves its result beside the dataset's own rows.
+        if name.starts_with("cache-")
+            && name.ends_with(".arrow")
+            && file.with_file_name(HUGGING_FACE_INFO).exists()
+        {
+            return Err(refusal(file, "in the cache of a Hugging Face dataset", "datasets"));
+        }
         // Databricks keeps the files that a later commit has replaced, until they are vacuumed.
         if let Some(folder) = file.parent()
             && let Some(id) = name.split_once("-tid-").and_then(|(_, rest)| rest.split('-').next())
@@ -156,30 +168,65 @@ fn is_stale_in_databricks(folder: &Path, id: &str) -> bool {
     is_open || commits.len() > 1
 }
 
-/// Fails if a folder has a `_metadata` file, as Dask writes, that leaves out some of its Parquet
-/// files. They are left from an earlier write, and Dask would not read them.
-pub fn refuse_unlisted(folder: &Path, files: &[PathBuf]) -> Result<()> {
-    let path = folder.join("_metadata");
-    let Ok(file) = File::open(&path) else { return Ok(()) };
-    let read = || ParquetMetaDataReader::new().parse_and_finish(&file);
-    let Ok(summary) = decoding_as("Parquet", &path, read) else { return Ok(()) };
-    let chunks = summary.row_groups().iter().filter_map(|group| group.columns().first());
-    let listed = HashSet::<PathBuf>::from_iter(
-        chunks.filter_map(|chunk| Some(folder.join(chunk.file_path()?))),
-    );
-    let has_rows = |path: &Path| {
-        super::parquet::ParquetFile::open(path)
-            .is_ok_and(|file| file.units(&|_| false).iter().any(|unit| unit.rows > 0))
-    };
-    let is_in_use = files.iter().any(|file| listed.contains(file));
-    match files.iter().find(|file| is_in_use && !listed.contains(*file) && has_rows(file)) {
-        Some(file) => Err(ErrorKind::Unsupported.at(
-            file,
-            format!(
-                "is not listed in the manifest {}, and may be left from an earlier write; remove it, or read all the files with --raw-files",
-                path.display()
-            ),
-        )),
-        None => Ok(()),
+/// Fails if a manifest in a folder above the files lists some of them, and leaves out another that
+/// has rows. That one is left from an earlier write, and the manifest's own reader would skip it.
+pub fn refuse_unlisted(files: &[PathBuf]) -> Result<()> {
+    let folders = BTreeSet::from_iter(files.iter().flat_map(|file| file.ancestors().skip(1)));
+    for folder in folders {
+        for (name, read) in MANIFESTS {
+            let manifest = folder.join(name);
+            let Some(names) = read(&manifest) else { continue };
+            let listed = HashSet::<PathBuf>::from_iter(names.iter().map(|name| folder.join(name)));
+            if !files.iter().any(|file| listed.contains(file)) {
+                continue;
+            }
+            let is_stale = |file: &&PathBuf| {
+                file.starts_with(folder) && !listed.contains(*file) && !is_empty_parquet(file)
+            };
+            if let Some(file) = files.iter().find(is_stale) {
+                let what = format!(
+                    "is not listed in the manifest {}, and may be left from an earlier write; remove it, or read all the files with --raw-files",
+                    manifest.display()
+                );
+                return Err(ErrorKind::Unsupported.at(file, what));
+            }
+        }
     }
+    Ok(())
+}
+
+/// Gives the files that a manifest lists, or `None` if there is no manifest of its kind at the path.
+type ReadManifest = fn(&Path) -> Option<Vec<String>>;
+
+const MANIFESTS: [(&str, ReadManifest); 2] =
+    [("_metadata", listed_by_dask), ("state.json", listed_by_hugging_face)];
+
+fn listed_by_dask(path: &Path) -> Option<Vec<String>> {
+    let file = File::open(path).ok()?;
+    let read = || ParquetMetaDataReader::new().parse_and_finish(&file);
+    let summary = decoding_as("Parquet", path, read).ok()?;
+    let chunks = summary.row_groups().iter().filter_map(|group| group.columns().first());
+    Some(chunks.filter_map(|chunk| chunk.file_path().map(str::to_owned)).collect())
+}
+
+fn listed_by_hugging_face(path: &Path) -> Option<Vec<String>> {
+    #[derive(Deserialize)]
+    struct State {
+        _data_files: Vec<DataFile>,
+    }
+    #[derive(Deserialize)]
+    struct DataFile {
+        filename: String,
+    }
+    if !path.with_file_name(HUGGING_FACE_INFO).exists() {
+        return None;
+    }
+    let state: State = serde_json::from_reader(BufReader::new(File::open(path).ok()?)).ok()?;
+    Some(state._data_files.into_iter().map(|file| file.filename).collect())
+}
+
+/// Dask writes a file for an empty partition, and `_metadata` has no row group to name it in.
+fn is_empty_parquet(path: &Path) -> bool {
+    super::parquet::ParquetFile::open(path)
+        .is_ok_and(|file| file.units(&|_| false).iter().all(|unit| unit.rows == 0))
 }

@@ -2,36 +2,33 @@
 
 mod calendar;
 mod footer;
+mod times;
 
-use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow_array::RecordBatch;
 use arrow_array::timezone::Tz;
-use arrow_data::ArrayData;
-use arrow_schema::{DataType, Field, Fields, Schema, TimeUnit};
-use base64::prelude::{BASE64_STANDARD, Engine};
+use arrow_schema::{DataType, Field, Fields, Schema};
+use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
-    ParquetRecordBatchReaderBuilder,
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
-use parquet::arrow::{ARROW_SCHEMA_META_KEY, ProjectionMask};
 use parquet::basic::{ConvertedType, Type as Physical};
 use parquet::column::page::{Page, PageReader};
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataOptions};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataOptions};
 use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use self::calendar::LegacyCalendar;
+pub use self::times::TimeChoices;
+use self::times::{Int96, Reader, declared_schema};
 use super::find::unreadable;
 use super::{NextBatch, Unit};
 use crate::limits::{MAX_CATEGORY_BYTES, MAX_NESTING};
-use crate::schema::{Categories, pandas, plain_type, rewrite, with_type};
+use crate::schema::{Categories, pandas, plain_type, with_type};
 use crate::{ErrorKind, Result};
 
 fn decoding<T, E: std::fmt::Display>(
@@ -247,155 +244,11 @@ fn with_enums_as_text(mut schema: Schema, stored: &Type) -> Schema {
     schema
 }
 
-/// What the user has said of a file's times.
-pub struct TimeChoices<'a> {
-    /// For each column that is read, whether the user chose its type.
-    pub retyped: Vec<bool>,
-    pub spark_zone: Option<&'a String>,
-}
-
-struct Reader {
-    path: PathBuf,
-    batches: ParquetRecordBatchReader,
-    /// A second reading, which shows whether a time has wrapped in the first.
-    in_micros: Option<ParquetRecordBatchReader>,
-    retyped: Vec<bool>,
-    calendar: Option<LegacyCalendar>,
-    /// How each leaf of the columns is stored.
-    leaves: Vec<Physical>,
-}
-
-impl Reader {
-    fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        let batch = decoding(&self.path, || self.batches.next().transpose())?;
-        let in_micros =
-            decoding(&self.path, || self.in_micros.as_mut().and_then(Iterator::next).transpose())?;
-        let Some(batch) = batch else { return Ok(None) };
-        if in_micros.is_none() && self.calendar.is_none() || batch.num_columns() == 0 {
-            return Ok(Some(batch));
-        }
-        let mut leaves = self.leaves.iter().copied();
-        let mut columns = Vec::new();
-        for (place, field) in batch.schema_ref().fields().iter().enumerate() {
-            let refuse = |what: &str| {
-                ErrorKind::Unsupported
-                    .at(&self.path, format!("in column {:?}: {what}", field.name()))
-            };
-            let mut column = batch.column(place).clone();
-            if let Some(micros) = in_micros.as_ref().map(|batch| batch.column(place))
-                && has_wrapped(&column.to_data(), &micros.to_data())
-            {
-                if !self.retyped[place] {
-                    return Err(refuse(
-                        "it has INT96 times outside the years 1677 to 2262, which nanoseconds cannot hold; read them in microseconds with --types COLUMN:timestamp, or leave a nested column out with --columns",
-                    ));
-                }
-                column = micros.clone();
-            }
-            if let Some(calendar) = &self.calendar {
-                column = calendar.rebase(&column, &mut leaves).map_err(|error| {
-                    refuse(error.to_string().trim_start_matches("External error: "))
-                })?;
-            }
-            columns.push((field.name(), column));
-        }
-        Ok(Some(RecordBatch::try_from_iter(columns)?))
-    }
-}
-
 /// The numbers of a release such as `3.5.1` or `1.2.8-cdh5 (build 0)`. Those that are missing are 0.
 fn release(text: &str) -> [u32; 3] {
     let mut numbers =
         text.split(|letter: char| !letter.is_ascii_digit()).map_while(|n| n.parse().ok());
     std::array::from_fn(|_| numbers.next().unwrap_or(0))
-}
-
-fn has_wrapped(nanos: &ArrayData, micros: &ArrayData) -> bool {
-    if nanos.data_type() == micros.data_type()
-        || !matches!(nanos.data_type(), DataType::Timestamp(..))
-    {
-        return nanos
-            .child_data()
-            .iter()
-            .zip(micros.child_data())
-            .any(|(nanos, micros)| has_wrapped(nanos, micros));
-    }
-    (0..nanos.len()).any(|row| {
-        nanos.is_valid(row)
-            && nanos.buffer::<i64>(0)[row].div_euclid(1000) != micros.buffer::<i64>(0)[row]
-    })
-}
-
-/// How times that are stored as INT96 are read. The type itself says nothing of unit or zone.
-#[derive(Clone, Copy, PartialEq)]
-enum Int96 {
-    Nanos,
-    Micros,
-    /// Spark's: microseconds in UTC, often with years that nanoseconds cannot reach.
-    Instants,
-}
-
-/// The file's schema, with its times as their writer meant them.
-fn declared_schema(footer: &ArrowReaderMetadata, int96: Int96) -> Schema {
-    let mut schema = Schema::clone(footer.schema());
-    let leaves =
-        RefCell::new(footer.parquet_schema().columns().iter().map(|leaf| leaf.physical_type()));
-    // Where a writer had to change a unit, the reader gives UTC in place of the column's zone.
-    let written = written_schema(footer.metadata())
-        .filter(|written| written.fields().len() == schema.fields().len());
-    let fields = schema.fields.iter().enumerate().map(|(index, field)| {
-        let zones = written.as_ref().map(|written| zones_in(written.field(index).data_type()));
-        let zones = RefCell::new(
-            zones
-                .filter(|zones| zones.len() == zones_in(field.data_type()).len())
-                .unwrap_or_default(),
-        );
-        let mend = |data_type: DataType| {
-            let is_leaf = !data_type.is_nested() || matches!(data_type, DataType::Dictionary(..));
-            match (data_type, is_leaf.then(|| leaves.borrow_mut().next()).flatten()) {
-                (DataType::Timestamp(unit, zone), stored) => {
-                    let is_int96 = stored == Some(Physical::INT96);
-                    let in_micros =
-                        is_int96 && int96 != Int96::Nanos && unit == TimeUnit::Nanosecond;
-                    let zone = zone
-                        .map(|zone| zones.borrow_mut().pop_front().unwrap_or(zone))
-                        .or((is_int96 && int96 == Int96::Instants).then(|| "UTC".into()));
-                    DataType::Timestamp(if in_micros { TimeUnit::Microsecond } else { unit }, zone)
-                }
-                // Written back as `Date64`, it would be a bare integer to other engines.
-                (DataType::Date64, Some(Physical::INT32)) => DataType::Date32,
-                (other, _) => other,
-            }
-        };
-        with_type(field, rewrite(field.data_type(), &mend))
-    });
-    schema.fields = fields.collect();
-    schema
-}
-
-/// The Arrow schema that the writer stored, if any.
-fn written_schema(footer: &ParquetMetaData) -> Option<Schema> {
-    let entry = footer
-        .file_metadata()
-        .key_value_metadata()?
-        .iter()
-        .find(|entry| entry.key == ARROW_SCHEMA_META_KEY)?;
-    arrow_ipc::convert::try_schema_from_ipc_buffer(
-        &BASE64_STANDARD.decode(entry.value.as_ref()?).ok()?,
-    )
-    .ok()
-}
-
-/// The zones of the times in a type, in the order that [`rewrite`] meets them.
-fn zones_in(data_type: &DataType) -> VecDeque<Arc<str>> {
-    let zones = RefCell::new(VecDeque::new());
-    rewrite(data_type, &|part| {
-        if let DataType::Timestamp(_, Some(zone)) = &part {
-            zones.borrow_mut().push_back(zone.clone());
-        }
-        part
-    });
-    zones.into_inner()
 }
 
 fn plain_field(declared: &Field, stored: &Type) -> Field {

@@ -139,15 +139,14 @@ impl Scan<'_> {
         let types = self.table.skip_bad_rows.then(|| TypeCheck::new(self.table)).transpose()?;
         let inspector =
             Inspector { table: self.table, layout: &layout, wanted: self.wanted, types };
-        let found =
-            self.inspect_all(chunks, layout.dialect.as_ref(), above, &|chunk, offset| {
-                let (text, has_wrong_bytes) = encoding::decode(chunk, encoding);
-                if let Some(gave_up) = gave_up.filter(|_| has_wrong_bytes) {
-                    gave_up.store(true, Ordering::Relaxed);
-                    return Err(Fault::new(0, layout.wrong_byte()));
-                }
-                inspector.inspect(chunk, offset, (&text, has_wrong_bytes))
-            })?;
+        let found = self.inspect_all(chunks, layout.dialect.as_ref(), above, |chunk, offset| {
+            let (text, has_wrong_bytes) = encoding::decode(chunk, encoding);
+            if let Some(gave_up) = gave_up.filter(|_| has_wrong_bytes) {
+                gave_up.store(true, Ordering::Relaxed);
+                return Err(Fault::new(0, layout.wrong_byte()));
+            }
+            inspector.inspect(chunk, offset, (&text, has_wrong_bytes))
+        })?;
         Ok(self.conclude(layout, &head, lines_before, found))
     }
 
@@ -157,7 +156,7 @@ impl Scan<'_> {
         chunks: Chunks,
         dialect: Option<&Dialect>,
         above: Findings,
-        inspect: &(dyn Fn(&[u8], u64) -> Result<Findings, Fault> + Sync),
+        inspect: impl Fn(&[u8], u64) -> Result<Findings, Fault> + Sync,
     ) -> Result<Findings> {
         let threads = if chunks.has_ended() { 1 } else { self.threads };
         let source = Mutex::new(Some((chunks, 0)));

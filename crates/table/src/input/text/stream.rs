@@ -42,6 +42,8 @@ struct Without {
     source: Stream,
     offset: u64,
     gaps: VecDeque<Range<u64>>,
+    /// The last byte that was given out.
+    last: Option<u8>,
 }
 
 impl Read for Without {
@@ -49,10 +51,16 @@ impl Read for Without {
         while let Some(gap) = self.gaps.front().filter(|gap| gap.start <= self.offset) {
             self.offset += pass_over(&mut self.source, gap.end.saturating_sub(self.offset))?;
             self.gaps.pop_front();
+            // Or a line feed after the gap would join the return before it, and one line be lost.
+            if self.last == Some(b'\r') {
+                self.last = None;
+                return (&b"\n"[..]).read(into);
+            }
         }
         let room = self.gaps.front().map_or(u64::MAX, |gap| gap.start - self.offset);
         let len = (&mut self.source).take(room).read(into)?;
         self.offset += len as u64;
+        self.last = into[..len].last().copied();
         Ok(len)
     }
 }
@@ -98,7 +106,8 @@ impl Chunks {
             source = Box::new(AsLines::new(source, span.end == TO_THE_END));
         }
         if !gaps.is_empty() {
-            source = Box::new(Without { source, offset, gaps: gaps.iter().cloned().collect() });
+            let gaps = gaps.iter().cloned().collect();
+            source = Box::new(Without { source, offset, gaps, last: None });
         }
         Ok(Self { source, buffer: Vec::new(), ended: false, offset })
     }
