@@ -97,6 +97,12 @@ impl Context {
         })
     }
 
+    /// Whether UCX itself can copy to and from the process's device.
+    pub(super) fn has_device_transport(&self) -> bool {
+        let Some(device) = &self.device else { return false };
+        self.resources.iter().any(|resource| resource.transport.starts_with(device.kind()))
+    }
+
     /// The parameters of a send or a receive.
     pub(super) fn transfer_params(&self) -> RequestParams {
         RequestParams::with_memory(self.host_memory)

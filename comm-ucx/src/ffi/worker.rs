@@ -438,7 +438,8 @@ impl Drop for Worker {
         // UCX warns of every operation that a lost peer left unfinished. That is expected here.
         log::at_debug_level(|| {
             // UCX does not wait for the copies that it has started on a device.
-            let device = self.device().filter(|_| !self.abandoned.is_empty()).cloned();
+            let may_copy = !self.abandoned.is_empty() && self.context.has_device_transport();
+            let device = self.device().filter(|_| may_copy).cloned();
             for _ in 0..SETTLING_CALLS {
                 device.iter().for_each(|device| device.synchronize());
                 self.progress();
