@@ -56,6 +56,8 @@ def test_a_table_with_deletes_is_refused_by_every_way_to_it(tmp_path, make, name
         ("delta_0000001_0000001_0000/a.parquet", [], "Hive"),
         ("ducklake-0198.parquet", [], "DuckLake"),
         ("part-0-tid-77-a.parquet", ["_started_77"], "Databricks"),
+        ("00000-2-7c9e6679-7425-40de-944b-e07fc1f90ae7-00001.parquet", [], "Iceberg"),
+        ("part-00000-7c9e6679-7425-40de-944b-e07fc1f90ae7-c000.parquet", [], None),
         ("cache-3f2a.arrow", ["dataset_info.json"], "Hugging Face"),
         ("delta_2024/a.parquet", ["metadata/sales.metadata.json", "snapshot/a.png"], None),
     ],

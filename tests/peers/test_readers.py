@@ -8,6 +8,7 @@ import sys
 from decimal import Decimal
 from pathlib import Path
 
+import duckdb
 import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset as ds
@@ -87,6 +88,25 @@ def test_a_reader_finds_in_an_output_what_it_does_in_pyarrows_file(tmp_path, age
         overhand(job, tmp_path / "in.parquet", *flags, "--partitions", 1, "-o", tmp_path / job)
         ran = subprocess.run([*check, *parts(tmp_path / job)], capture_output=True, text=True)
         assert ran.returncode == 0, ran.stderr
+
+
+@pytest.mark.parametrize("age", ["old", "new"])
+@pytest.mark.parametrize("reader", ["polars", "pyarrow", "duckdb"])
+def test_uuids_and_json_stay_so_through_two_jobs_and_open_as_before(tmp_path, age, reader):
+    source = tmp_path / "in.parquet"
+    rows = "select 1 k, uuid() u, '{}'::json j, [uuid()] l, {'j': '[1]'::json} s"
+    duckdb.sql(rows).write_parquet(str(source))
+    overhand("shuffle", source, "--on", "k", "-o", tmp_path / "once")
+    overhand("sort", tmp_path / "once", "--by", "u", "-o", tmp_path / "twice")
+    [part] = parts(tmp_path / "twice")
+    assert duckdb.read_parquet(str(part)).types == duckdb.read_parquet(str(source)).types
+    if reader == "polars":
+        # It takes DuckDB's JSON for bytes, and an output's for the text that it is.
+        as_text = duckdb.read_parquet(str(source)).select("k, u, j::text j, l, {'j': s.j::text} s")
+        as_text.write_parquet(str(source := tmp_path / "text.parquet"))
+    check = [python(age), Path(__file__).with_name("read_back.py"), reader, source, part]
+    ran = subprocess.run(check, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr
 
 
 @pytest.mark.parametrize("kind", [pa.float16(), pa.float32(), pa.float64()])

@@ -113,6 +113,31 @@ def test_fastparquet_opens_pandas_integers_that_have_gained_nulls(tmp_path):
         assert found[["n", "m", "ok"]].isna().values.tolist() == [[False] * 3, [True] * 3]
 
 
+def test_an_index_that_partitioning_has_lost_is_named(tmp_path):
+    frame = pd.DataFrame({"k": [1, 2, 3], "g": list("xyx")}, pd.RangeIndex(1, 4, name="id"))
+    frame.to_parquet(tmp_path / "in", partition_cols=["g"])
+    assert 'index "id"' in attempt("head", tmp_path / "in", "--strict").stderr
+    overhand("head", tmp_path / "in", "--strict", "--columns", "k,g")
+
+
+def test_counts_of_periods_or_intervals_meet_only_their_like(tmp_path):
+    def interval(name, kind):
+        fields = [{"name": "k", "type": f"interval {kind}", "nullable": True, "metadata": {}}]
+        footer = {f"{SPARK}sql.parquet.row.metadata": json.dumps({"fields": fields})}
+        return write(tmp_path / name, {"k": [648]}, footer)
+
+    pd.DataFrame({"k": pd.PeriodIndex(["2024-01"], freq="M")}).to_parquet(tmp_path / "periods")
+    plain, days = write(tmp_path / "plain", {"k": [648]}), interval("days", "day")
+    overhand("head", days, interval("hours", "hour to second"))
+    assert "Spark intervals in months" in attempt("head", days, interval("years", "year")).stderr
+    for counts, name in [(tmp_path / "periods", "pandas periods"), (days, "Spark intervals")]:
+        assert name in attempt("head", plain, counts).stderr
+        assert name in attempt("merge", plain, counts, "--on", "k", "--explain").stderr
+        assert name in attempt("head", counts, "--types", "k:string").stderr
+        merged = run(tmp_path, "merge", counts, plain, "--types", "k:int64")
+        assert pd.read_parquet(merged)["k"].tolist() == [648]
+
+
 def test_geoparquet_follows_its_column_and_refuses_two_coordinate_systems(tmp_path):
     def shapes(name, code):
         note = {

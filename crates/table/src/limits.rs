@@ -88,3 +88,5 @@ pub(crate) fn output_rows(parts: &[&arrow_array::RecordBatch]) -> usize {
     let row_bytes: usize = parts.iter().map(|batch| bytes(batch) / batch.num_rows().max(1)).sum();
     (GATHER_BYTES / row_bytes.max(32)).max(1)
 }
+/// Odd rows that are no further than this from the end of a text file may be its footer.
+pub(crate) const MAX_FOOTER_LINES: usize = 10;

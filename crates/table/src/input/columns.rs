@@ -11,7 +11,8 @@ use super::text::{Shape, TextLayout};
 use super::{Spelling, Table, parse_type};
 use crate::limits::MAX_COLUMNS;
 use crate::schema::{
-    Aliases, Categories, Unifier, find_name, folded, notes, plain_type, storable, warn_of_twins,
+    Aliases, Categories, Unifier, counted, find_name, folded, notes, pandas, plain_type, storable,
+    warn_of_twins,
 };
 use crate::{ErrorKind, Format, Result, TableSchema};
 
@@ -216,13 +217,10 @@ impl<'a> Columns<'a> {
                         .map(|field| {
                             let name = aliases.resolve(field.name());
                             let field = match retyped.get(name) {
-                                Some(to) => {
-                                    let asked =
-                                        Field::new(name, (*to).clone(), field.is_nullable());
-                                    notes::inherit(asked, &[field])
-                                }
-                                None => Field::clone(field).with_name(name),
+                                Some(to) => retyped_field(field, to, file.path)?,
+                                None => Field::clone(field),
                             };
+                            let field = field.with_name(name);
                             storable(field, output).map_err(|what| {
                                 ErrorKind::Unsupported
                                     .at(file.path, format!("{what}; leave it out with --columns"))
@@ -248,6 +246,7 @@ impl<'a> Columns<'a> {
                 unifier.add(file.path, &schema)?;
             }
         }
+        self.doubt_lost_index()?;
         let order = self.table.columns.is_some().then_some(&chosen);
         let schema = unifier.finish(order, &self.categories, |name| {
             !chosen.contains(&name.to_owned()) || retyped.contains_key(&name.to_owned())
@@ -257,6 +256,23 @@ impl<'a> Columns<'a> {
         let (nulls, spark_zone) = (self.table.nulls.clone(), self.table.spark_zone.clone());
         let spelling = Spelling { nulls, day_first, aliases, spark_zone };
         Ok(Settled { schema, spelling, retyped, absent })
+    }
+
+    /// Each file of a table that pandas has partitioned states the whole table's range index, and
+    /// not which of those rows it has.
+    fn doubt_lost_index(&self) -> Result<()> {
+        for file in self.files.iter().filter(|_| self.table.columns.is_none()) {
+            if let Declared::Typed(schema) = &file.declared
+                && let Some(index) = pandas::named_range(schema)
+            {
+                return self.table.doubts().raise(format!(
+                    "{} has pandas' index {:?} only as a range that does not fit its rows, so the index is left out; write the table with index=True, or name the other --columns",
+                    file.path.display(),
+                    index.name
+                ));
+            }
+        }
+        Ok(())
     }
 
     fn text_type(&self, name: &str, shape: &Shape, asked: Option<&DataType>) -> Result<DataType> {
@@ -279,5 +295,21 @@ impl<'a> Columns<'a> {
             self.table.doubts().raise(format!("the column {name:?} {doubt}"))?;
         }
         Ok(found)
+    }
+}
+
+/// A typed file's column, with the type that the user has chosen for it.
+fn retyped_field(field: &Field, to: &DataType, path: &Path) -> Result<Field> {
+    let chosen = Field::new(field.name(), to.clone(), field.is_nullable());
+    match counted(field) {
+        None => Ok(notes::inherit(chosen, &[field])),
+        Some(_) if to.is_integer() => Ok(chosen),
+        Some(counted) => {
+            let what = format!(
+                "has {counted} in the column {:?}, which --types cannot make {to}; convert them with their writer, or read the stored counts as int64",
+                field.name()
+            );
+            Err(ErrorKind::Unsupported.at(path, what))
+        }
     }
 }

@@ -10,7 +10,8 @@ use crate::limits::MAX_FOLDER_DEPTH;
 use crate::{Error, ErrorKind, Result};
 
 /// What systems and people leave in folders, in lower case.
-const LITTER_STARTS: [&str; 4] = ["~$", "readme", "thumbs.db", "desktop.ini"];
+const LITTER_STARTS: [&str; 6] =
+    ["~$", "readme", "thumbs.db", "desktop.ini", "manifest-summary.", "manifest-files."];
 const LITTER_ENDS: [&str; 4] = [".crc", "_$folder$", ":zone.identifier", BAD_ROWS_ENDING];
 /// These may be tables or notes. They are read if their folder has nothing that is surely a table.
 const DOUBTFUL_EXTENSIONS: [&str; 4] = ["", "txt", "json", "dat"];

@@ -45,6 +45,9 @@ pub fn content_of(start: &[u8]) -> Content {
         [b'B', b'Z', b'h', b'1'..=b'9', 0x31, 0x41, 0x59, 0x26, ..]
         | [b'B', b'Z', b'h', b'1'..=b'9', 0x17, 0x72, ..] => Content::Compressed(Codec::Bzip2),
         [0xfd, b'7', b'z', b'X', b'Z', ..] => Content::Compressed(Codec::Xz),
+        [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => {
+            Content::Refused("is in UTF-32; save it as UTF-8")
+        }
         [0xd0, 0xcf, 0x11, 0xe0, ..] => Content::Refused("is a workbook; save it as CSV"),
         [4, 0x22, 0x4d, 0x18, ..] | [b'7', b'z', 0xbc, 0xaf, ..] => {
             Content::Refused("is compressed with lz4 or 7-Zip; unpack it, or use gzip or zstd")

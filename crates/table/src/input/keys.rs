@@ -45,7 +45,7 @@ impl Input {
         Ok(false)
     }
 
-    /// Raises a doubt if a sort's key is text that holds numbers, which would come out of order.
+    /// Raises a doubt if a sort's key is text that holds numbers or dates, which would come out of order.
     pub(crate) fn doubt_text_order(&self, column: usize) -> Result<()> {
         let field = self.source.schema.plain().field(column);
         if *field.data_type() != DataType::LargeUtf8 || self.source.retyped.contains(field.name()) {
@@ -59,21 +59,16 @@ impl Input {
         let texts =
             samples.iter().flat_map(|texts| texts.as_string::<i64>().iter().take(SAMPLED_ROWS));
         let texts = Vec::from_iter(texts.flatten());
-        let mut numbers =
-            Vec::from_iter(texts.iter().filter_map(|text| Some((*text, amount(text)?))));
-        if 2 * numbers.len() < texts.len() {
-            return Ok(());
-        }
-        // Codes of one length, such as 007 and 120, come out in the same order either way.
-        numbers.sort_unstable_by_key(|(text, _)| *text);
-        let Some(pair) = numbers.windows(2).find(|pair| pair[0].1 > pair[1].1) else {
+        let Some([first, second]) =
+            misordered(&texts, amount).or_else(|| misordered(&texts, numbers_of_time))
+        else {
             return Ok(());
         };
         self.source.doubts.raise(format!(
-            "the key {:?} looks numeric but is sorted as text, so {} comes before {}; give it a type with --types, which may be string",
+            "the key {:?} looks like numbers, dates or times but is sorted as text, so {} comes before {}; give it a type with --types, which may be string",
             field.name(),
-            shown(pair[0].0),
-            shown(pair[1].0)
+            shown(first),
+            shown(second)
         ))
     }
 
@@ -81,4 +76,33 @@ impl Input {
         let schema = self.source.schema.plain().project(&[column])?;
         self.source.read_columns(piece, Arc::new(schema), 1)
     }
+}
+
+/// If most of the texts have a `value`, two of them whose order as text is not that of their values.
+/// Codes of one length, such as 007 and 120, come out in the same order either way.
+fn misordered<'a, T: PartialOrd>(
+    texts: &[&'a str],
+    value: impl Fn(&str) -> Option<T>,
+) -> Option<[&'a str; 2]> {
+    let mut values = Vec::from_iter(texts.iter().filter_map(|text| Some((*text, value(text)?))));
+    if 2 * values.len() < texts.len() {
+        return None;
+    }
+    values.sort_unstable_by_key(|(text, _)| *text);
+    let pair = values.windows(2).find(|pair| pair[0].1 > pair[1].1)?;
+    Some([pair[0].0, pair[1].0])
+}
+
+/// The numbers in a date or a time such as `1/5/24` or `9:30`, with a date's year first.
+fn numbers_of_time(text: &str) -> Option<Vec<u32>> {
+    let groups = Vec::from_iter(
+        text.trim_end_matches([' ', 'A', 'P', 'M']).split(['/', '-', '.', ':', ' ']),
+    );
+    let mut numbers: Vec<u32> =
+        groups.iter().map(|group| group.parse().ok()).collect::<Option<_>>()?;
+    let is_date = numbers.len() >= 3 && !text[groups[0].len()..].starts_with(':');
+    if is_date && groups[0].len() <= 2 {
+        numbers[..3].rotate_right(1);
+    }
+    (is_date || text.contains(':')).then_some(numbers)
 }

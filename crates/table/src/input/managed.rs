@@ -97,6 +97,18 @@ fn is_iceberg_metadata(name: &str) -> bool {
         || name == "version-hint.text"
 }
 
+/// Like `00000-3-UUID.parquet` or `00000-3-UUID-0-00001.parquet`.
+fn is_iceberg_data(name: &str) -> bool {
+    let Some(stem) = name.strip_suffix(".parquet") else { return false };
+    let groups = Vec::from_iter(stem.split('-').take(7));
+    let is_hex = groups.iter().all(|group| group.bytes().all(|digit| digit.is_ascii_hexdigit()));
+    is_hex
+        && matches!(
+            Vec::from_iter(groups.iter().map(|group| group.len()))[..],
+            [5, _, 8, 4, 4, 4, 12]
+        )
+}
+
 /// Like `base_0000005` or `delete_delta_0000006_0000006_0000`, whose numbers have seven digits.
 fn is_hive_transaction(folder: &Path) -> bool {
     let name = folder.file_name().unwrap_or_default().to_string_lossy();
@@ -139,6 +151,10 @@ pub fn refuse(files: &[PathBuf]) -> Result<()> {
         // Its catalog is a database that may be anywhere, so only the names give it away.
         if name.starts_with("ducklake-") && name.ends_with(".parquet") {
             return Err(refusal(file, "part of a DuckLake table", "DuckDB"));
+        }
+        // Iceberg's metadata may be anywhere too, if the table says so.
+        if is_iceberg_data(&name) {
+            return Err(refusal(file, "named as a part of an Iceberg table", "pyiceberg or Spark"));
         }
         // Each `map` or `filter` of a dataset leaves its result beside the dataset's own rows.
         if name.starts_with("cache-")

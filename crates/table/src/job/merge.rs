@@ -12,7 +12,7 @@ use super::join::{Keyed, NO_ROW};
 use super::keys::Keys;
 use super::malformed;
 use crate::limits::MAX_BROADCAST_BYTES;
-use crate::schema::{common_field, folded, notes};
+use crate::schema::{common_field, described, folded, notes};
 use crate::{Error, ErrorKind, Input, Result, TableSchema};
 
 const SIDES: [&str; 2] = ["left", "right"];
@@ -231,7 +231,7 @@ fn common_key(inputs: [&Input; 2], columns: [usize; 2]) -> Result<Field> {
         [0, 1].map(|side| inputs[side].source.schema.declared().field(columns[side]));
     let mut common = common_field(left, right).ok_or_else(|| {
         let [left, right] =
-            [left, right].map(|key| format!("{:?} is {}", key.name(), key.data_type()));
+            [left, right].map(|key| format!("{:?} is {}", key.name(), described(key)));
         ErrorKind::Key
             .says(format!("the left key {left} and the right key {right}, and no type holds both; choose one with --types"))
     })?;

@@ -2,7 +2,9 @@
 
 pub(crate) mod categories;
 mod convert;
+mod counts;
 mod geo;
+pub(crate) mod logical;
 mod names;
 pub(crate) mod notes;
 pub(crate) mod pandas;
@@ -19,8 +21,9 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::categories::Categories;
 pub(crate) use self::convert::{convert, overflow, restore, retype, uuids_as_text};
+pub(crate) use self::counts::counted;
 pub(crate) use self::names::{Aliases, find_name, folded, warn_of_twins};
-pub(crate) use self::unify::{Unifier, common_field};
+pub(crate) use self::unify::{Unifier, common_field, described};
 use crate::limits::MAX_NESTING;
 use crate::{Error, ErrorKind, Format, Result, hash};
 
@@ -211,6 +214,23 @@ pub(crate) fn rewrite(data_type: &DataType, change: &impl Fn(DataType) -> DataTy
         Struct(fields) => Struct(fields.iter().map(child).collect()),
         other => other.clone(),
     })
+}
+
+/// Applies `change` to each field that has no others nested in it, in the order of Parquet's columns.
+pub(crate) fn map_leaves(field: &Field, change: &mut impl FnMut(Field) -> Field) -> Field {
+    use DataType::*;
+    let mut child = |field: &FieldRef| Arc::new(map_leaves(field, change));
+    let data_type = match field.data_type() {
+        List(item) => List(child(item)),
+        LargeList(item) => LargeList(child(item)),
+        ListView(item) => ListView(child(item)),
+        LargeListView(item) => LargeListView(child(item)),
+        FixedSizeList(item, len) => FixedSizeList(child(item), *len),
+        Map(entries, sorted) => Map(child(entries), *sorted),
+        Struct(fields) => Struct(fields.iter().map(child).collect()),
+        _ => return change(field.clone()),
+    };
+    with_type(field, data_type)
 }
 
 /// Whether the type, or one nested in it, passes `test`.

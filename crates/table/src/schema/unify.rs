@@ -9,7 +9,7 @@ use arrow_schema::{DataType, Field, FieldRef, Metadata, Schema};
 
 use super::categories::{self, with_wide_indices};
 use super::names::Members;
-use super::{Categories, TableSchema, geo, notes, plain_type, with_type};
+use super::{Categories, TableSchema, counted, geo, notes, plain_type, with_type};
 use crate::{ErrorKind, Result};
 
 struct Column<'a> {
@@ -121,7 +121,11 @@ impl<'a> Unifier<'a> {
     }
 }
 
-fn described(field: &Field) -> String {
+/// A column's type, for a message.
+pub fn described(field: &Field) -> String {
+    if let Some(counted) = counted(field) {
+        return counted;
+    }
     if let Some(note) = notes::parsed(field.metadata(), notes::GEO) {
         return format!("shapes in the coordinate system {}", note["crs"]["name"]);
     }
@@ -151,6 +155,9 @@ pub fn common_field(a: &Field, b: &Field) -> Option<Field> {
     // Two extension types may store different things alike, as months and days.
     let is_extension = |field: &Field| field.extension_type_name().is_some();
     if is_extension(a) && is_extension(b) && stated(a) != stated(b) || geo::disagree(a, b) {
+        return None;
+    }
+    if !all_null(a) && !all_null(b) && counted(a) != counted(b) {
         return None;
     }
     let agreed = all_null(a) || all_null(b) || stated(a) == stated(b);

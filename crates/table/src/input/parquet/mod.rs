@@ -28,6 +28,7 @@ use self::times::{Int96, Reader, declared_schema};
 use super::find::unreadable;
 use super::{NextBatch, Unit};
 use crate::limits::{MAX_CATEGORY_BYTES, MAX_NESTING};
+use crate::schema::logical::with_extensions;
 use crate::schema::{Categories, pandas, plain_type, with_type};
 use crate::{ErrorKind, Result};
 
@@ -98,7 +99,10 @@ impl ParquetFile {
                 footer: reading(&declared)?,
                 in_micros,
                 calendar,
-                declared: with_enums_as_text(declared, columns.root_schema()),
+                declared: with_extensions(
+                    with_enums_as_text(declared, columns.root_schema()),
+                    columns,
+                ),
             })
         })
     }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::stream::{line_len, lines_of};
 use super::{Fault, TextLayout};
 use crate::Quotes;
-use crate::limits::MAX_COLUMNS;
+use crate::limits::{MAX_COLUMNS, MAX_FOOTER_LINES};
 
 /// How values and rows are set apart. It is public for the fuzzer.
 #[doc(hidden)]
@@ -141,6 +141,11 @@ pub fn is_blank_bytes(bytes: &[u8]) -> bool {
     bytes.iter().all(|byte| byte.is_ascii_whitespace() || [0, 0x1a].contains(byte))
 }
 
+/// Whether a line has no value. Spreadsheets end a sheet with rows of only delimiters.
+pub fn has_no_value(line: &[u8]) -> bool {
+    line.split(|byte| b",;|".contains(byte)).all(is_blank_bytes)
+}
+
 /// The rows of a chunk that hold data, each with one value for every column.
 #[derive(Default)]
 pub struct Rows {
@@ -166,6 +171,11 @@ impl Rows {
         cells: &mut Cells<'a>,
     ) -> Result<bool, Fault> {
         let (first, width) = (cells.len(), layout.names.len());
+        let is_row = |line: &[u8]| {
+            let line = String::from_utf8_lossy(line);
+            let mut cells = Vec::new();
+            dialect.row(&line, 0, &mut cells).is_ok() && cells.len() == width
+        };
         while let rest @ [opening, ..] = &text.as_bytes()[self.at..] {
             let line = self.lines;
             self.lines += 1;
@@ -204,11 +214,11 @@ impl Rows {
                 && layout.names[row.len()..].iter().any(|name| !name.is_empty())
             {
                 let advice = "if the file is whole, --pad-rows fills such rows with nulls";
-                let what =
-                    format!("it has {} of {width} values; {}", row.len(), advised(rest, advice));
+                let advice = advised(rest, is_row, advice);
+                let what = format!("it has {} of {width} values; {advice}", row.len());
                 return Err(Fault { line, column: Some(layout.names[row.len()].clone()), what });
             } else if row.iter().skip(width).any(|cell| !is_blank(cell)) {
-                let advice = advised(rest, "look at --delimiter, --quotes and --skip-rows");
+                let advice = advised(rest, is_row, "look at --delimiter, --quotes and --skip-rows");
                 let what =
                     format!("it has {} values, and the first row {width}; {advice}", row.len());
                 return Err(Fault::new(line, what));
@@ -222,16 +232,17 @@ impl Rows {
     }
 }
 
-/// What to do about a line that does not fit the table, which `rest` starts with.
-pub fn advised(rest: &[u8], usual: &str) -> String {
-    const MAX_FOOTER_LINES: usize = 10;
+/// What to do about a line that does not fit the table, which `rest` starts with. It may start a
+/// footer if few lines follow, and the last of them is no row.
+pub fn advised(rest: &[u8], is_row: impl Fn(&[u8]) -> bool, usual: &str) -> String {
     let lines = Vec::from_iter(lines_of(rest).take(2 * MAX_FOOTER_LINES));
-    let footer = lines.iter().rposition(|line| !is_blank_bytes(line)).map_or(1, |last| last + 1);
+    let footer = lines.iter().rposition(|line| !has_no_value(line)).map_or(1, |last| last + 1);
+    let ends_soon = footer <= MAX_FOOTER_LINES && lines.len() < 2 * MAX_FOOTER_LINES;
     match rest {
         [mark @ (b'#' | b'%' | b';'), ..] | [mark @ b'/', b'/', ..] => {
             format!("if it is a comment, --comment {:?} leaves such lines out", *mark as char)
         }
-        _ if footer <= MAX_FOOTER_LINES && lines.len() < 2 * MAX_FOOTER_LINES => {
+        _ if ends_soon && lines.get(footer - 1).is_some_and(|last| !is_row(last)) => {
             format!("if it starts a footer, use --skip-footer {footer}; otherwise, {usual}")
         }
         _ => usual.to_owned(),

@@ -6,6 +6,7 @@ use super::number::{Number, normalise, survives_as_double};
 use super::shown;
 use super::time::moment;
 use crate::Table;
+use crate::limits::MAX_FOOTER_LINES;
 
 /// The types that a value can have. Those with a comma are twice those with a point.
 const INT: u8 = 1;
@@ -324,7 +325,6 @@ impl Evidence {
 
     /// Why a column that is mostly of some type is text, and what to do.
     pub fn remark(&self) -> Option<String> {
-        const MAX_FOOTER_ROWS: u64 = 10;
         let Odd { value, line, path, rows_around } =
             &**self.first_odd.as_ref().filter(|_| self.typed > 0 && self.seen & IDENTIFIER == 0)?;
         let advice = match *rows_around {
@@ -339,7 +339,7 @@ impl Evidence {
                 "if that row is part of the header, look at --skip-rows; --types sets a type"
                     .to_owned()
             }
-            Some((_, below)) if below < MAX_FOOTER_ROWS => {
+            Some((_, below)) if below < MAX_FOOTER_LINES as u64 => {
                 format!(
                     "if that starts a footer, use --skip-footer {}; --types sets a type",
                     below + 1

@@ -15,6 +15,14 @@ use crate::Table;
 use crate::input::Unit;
 use crate::limits::MAX_BAD_ROWS;
 
+/// Whether a value is what starts the row of sums under a table.
+fn is_total(value: &str) -> bool {
+    let word = value.trim_ascii().trim_end_matches(':');
+    ["total", "totals", "grand total", "subtotal", "sum"]
+        .iter()
+        .any(|total| word.eq_ignore_ascii_case(total))
+}
+
 /// What was learnt of some chunks. Rows are counted from 0, at the start of the first.
 #[derive(Default)]
 pub struct Findings {
@@ -33,8 +41,11 @@ pub struct Findings {
     pub first_of_nulls: Option<u64>,
     /// The first row that starts as a comment does.
     pub first_comment: Option<u64>,
-    /// The last row of data, with its first value that is not empty.
-    pub last_row: Option<(u64, String)>,
+    /// The last row of data.
+    pub last_row: Option<u64>,
+    /// How many rows start as a row of sums does, and the last of them with its first value.
+    pub totals: u64,
+    pub last_total: Option<(u64, String)>,
 }
 
 /// What all chunks of a file are looked at with.
@@ -95,7 +106,7 @@ impl Inspector<'_> {
             Vec::from_iter(names.iter().map(|name| name.is_empty() || (self.wanted)(name)));
         let (mut rows, mut cells, mut plain) = (Rows::default(), Vec::new(), String::new());
         let mut evidence = vec![Evidence::default(); names.len()];
-        let (mut bytes, mut last_row) = (0, None);
+        let mut bytes = 0;
         let typed = self.typed_columns();
         loop {
             cells.clear();
@@ -122,17 +133,16 @@ impl Inspector<'_> {
             if text.as_bytes()[rows.start..].starts_with(b"# ") {
                 chunk.found.first_comment.get_or_insert(line);
             }
-            last_row = Some((line, rows.start));
+            if let Some(first) = cells.iter().find(|cell| !is_blank(cell))
+                && is_total(first)
+            {
+                chunk.found.totals += 1;
+                chunk.found.last_total = Some((line, first.trim().to_owned()));
+            }
+            chunk.found.last_row = Some(line);
             chunk.found.rows += 1;
         }
         let found = &mut chunk.found;
-        if let Some((line, start)) = last_row
-            && dialect.row(text, start, &mut cells).is_ok()
-        {
-            let first = cells.iter().find(|cell| !is_blank(cell));
-            found.last_row =
-                Some((line, first.map(|cell| cell.trim().to_owned()).unwrap_or_default()));
-        }
         found.cells = evidence;
         found.lines = rows.lines;
         found.empty = rows.empty;
@@ -174,7 +184,10 @@ impl Inspector<'_> {
                 match outcome {
                     Ok(()) => chunk.found.rows += 1,
                     Err(fault) if !object.trim_start().starts_with('{') => {
-                        let advice = advised(&text.as_bytes()[row.start..], "look at --skip-rows");
+                        let has_rows_above = chunk.found.rows > 0;
+                        let is_row = |line: &[u8]| !has_rows_above || line.starts_with(b"{");
+                        let rest = &text.as_bytes()[row.start..];
+                        let advice = advised(rest, is_row, "look at --skip-rows");
                         let fault = Fault::new(tally.line, format!("{}; {advice}", fault.what));
                         self.reject(chunk, row, fault)?;
                     }
@@ -258,8 +271,10 @@ impl Findings {
         self.first_of_nulls =
             self.first_of_nulls.or(later.first_of_nulls.map(|line| before + line));
         self.first_comment = self.first_comment.or(later.first_comment.map(|line| before + line));
-        if let Some((line, value)) = later.last_row {
-            self.last_row = Some((before + line, value));
+        self.last_row = later.last_row.map(|line| before + line).or(self.last_row);
+        self.totals += later.totals;
+        if let Some((line, value)) = later.last_total {
+            self.last_total = Some((before + line, value));
         }
         self.lines += later.lines;
         self.text_lines += later.text_lines;

@@ -7,6 +7,7 @@ use super::encoding::decode;
 use super::scan::Scan;
 use super::sniff::{Sniffed, distinct, sniff};
 use super::stream::{Chunks, lines_of};
+use super::unpack::cause;
 use super::{Fault, TextLayout, json};
 use crate::input::InputFormat;
 use crate::{Error, ErrorKind, Result};
@@ -21,13 +22,15 @@ pub struct Head {
     pub row_names: bool,
     /// It is JSON whose objects are in an array.
     pub opens_array: bool,
+    /// A guess about the head that may be wrong, with its kind.
+    pub doubt: Option<(&'static str, String)>,
 }
 
 impl Scan<'_> {
     pub(super) fn damaged(&self, error: io::Error) -> Error {
         let is_whole = error.kind() == io::ErrorKind::Unsupported;
         let kind = if is_whole { ErrorKind::Unsupported } else { ErrorKind::InputDamaged };
-        kind.at(self.path, format!("cannot be read: {error}"))
+        kind.at(self.path, format!("cannot be read: {}", cause(&error)))
     }
 
     /// Takes the head off `chunks`, and gives `layout` its dialect and its names.
@@ -59,12 +62,13 @@ impl Scan<'_> {
             chunks.skip_lines(1).map_err(damaged)?;
         }
         let (text, _) = decode(chunks.peek(None).map_err(damaged)?, layout.encoding());
-        let Sniffed { dialect, titles, row_names, .. } =
+        let Sniffed { dialect, titles, row_names, doubt, .. } =
             sniff(&text, self.table, named, head.titles)
                 .map_err(|what| ErrorKind::Ambiguous.at(self.path, what))?;
         chunks.skip_lines(titles).map_err(damaged)?;
         head.titles += titles;
         head.row_names = row_names;
+        head.doubt = doubt;
         layout.dialect = Some(dialect);
         self.header(chunks, &dialect, layout, &mut head)?;
         Ok(head)

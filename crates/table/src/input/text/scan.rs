@@ -14,14 +14,12 @@ use super::findings::{Findings, Inspector};
 use super::head::Head;
 use super::sniff::unused;
 use super::stream::{Chunks, TO_THE_END, footer_start};
-use super::unpack::unpacked;
+use super::unpack::{cause, unpacked};
 use super::{Dialect, Fault, Shape, TextLayout, encoding, shown};
 use crate::input::format::{Codec, Content, content_of};
 use crate::input::{InputFormat, Unit};
+use crate::limits::MAX_FOOTER_LINES;
 use crate::{ErrorKind, Quotes, Result, Table};
-
-/// What starts the row of sums under a table, in lower case.
-const TOTALS: [&str; 5] = ["total", "totals", "grand total", "subtotal", "sum"];
 
 /// One file to scan.
 pub struct Scan<'a> {
@@ -169,8 +167,8 @@ impl Scan<'_> {
             *cut += 1;
             held.take_if(|_| chunk.is_err());
             drop(held);
-            let found =
-                chunk.map_err(|error| Fault::new(0, format!("it cannot be read on: {error}")));
+            let found = chunk
+                .map_err(|error| Fault::new(0, format!("it cannot be read on: {}", cause(&error))));
             let found = found.and_then(|chunk| inspect(&chunk, offset));
             let (sum, waiting, added) = &mut *sums.lock().unwrap_or_else(PoisonError::into_inner);
             waiting.insert(number, found);
@@ -201,6 +199,7 @@ impl Scan<'_> {
         mut found: Findings,
     ) -> Scanned {
         let mut doubts = self.doubtful_rows(&layout, &found);
+        doubts.extend(head.doubt.clone());
         let mut shapes;
         if let Some(members) = found.json.members.take() {
             (layout.names, shapes) = members.into_iter().unzip();
@@ -211,7 +210,7 @@ impl Scan<'_> {
         }
         let comma = self.decimal_comma(&layout, &shapes, &mut doubts);
         layout.decimal_comma = comma == Some(true);
-        let last_row = found.last_row.map(|(line, _)| line);
+        let last_row = found.last_row;
         for shape in &mut shapes {
             shape.for_each(&mut |cells| {
                 cells.settle(comma, has_semicolons(&layout));
@@ -245,14 +244,17 @@ impl Scan<'_> {
     /// Rows that were read as data and may be none, and the other way around.
     fn doubtful_rows(&self, layout: &TextLayout, found: &Findings) -> Vec<(&'static str, String)> {
         let mut doubts = Vec::new();
-        let Some((last, first_value)) = &found.last_row else { return doubts };
-        if self.table.skip_footer == 0
+        let Some(last) = found.last_row else { return doubts };
+        // Where many rows start so, it is a category. Only the very last may then be a sum of all.
+        if let Some((line, value)) = &found.last_total
             && layout.names.len() > 1
-            && TOTALS.contains(&first_value.to_lowercase().trim_end_matches(':'))
+            && (*line == last || found.totals == 1 && last - line < MAX_FOOTER_LINES as u64)
         {
             let what = format!(
-                "ends with a row that starts with {}, which is read as data; --skip-footer 1 leaves it out",
-                shown(first_value)
+                "has a row {} that starts with {}, which is read as data; --skip-footer {} leaves it out",
+                line + 1,
+                shown(value),
+                self.table.skip_footer + last - line + 1
             );
             doubts.push(("footer", what));
         }
@@ -270,7 +272,7 @@ impl Scan<'_> {
             doubts.push(("header", what.to_owned()));
         }
         // Spreadsheets often have rows of only delimiters, but with one column nothing can tell.
-        if let Some(line) = found.first_of_nulls.filter(|line| line < last)
+        if let Some(line) = found.first_of_nulls.filter(|line| *line < last)
             && (layout.names.len() == 1 || self.table.strict)
         {
             let what = format!(

@@ -192,6 +192,8 @@ pub struct Sniffed {
     pub titles: u64,
     /// Each row starts with a value that the header has no name for.
     pub row_names: bool,
+    /// A guess that may be wrong: its kind, and words that follow the file's name.
+    pub doubt: Option<(&'static str, String)>,
     width: usize,
     /// The first row is surely a header.
     is_evident: bool,
@@ -266,8 +268,14 @@ fn sniff_table(
             best.dialect.delimiter as char
         ));
     }
-    let mut sniffed =
-        Sniffed { dialect: best.dialect, titles: 0, row_names, width: 0, is_evident: false };
+    let mut sniffed = Sniffed {
+        dialect: best.dialect,
+        titles: 0,
+        row_names,
+        doubt: None,
+        width: 0,
+        is_evident: false,
+    };
     let Some(header) = best.rows.get(index) else {
         // There are only comments and empty rows, or the first row cannot be read.
         sniffed.titles =
@@ -310,6 +318,21 @@ fn sniff_table(
     sniffed.titles = lines;
     sniffed.width = header.cells.len();
     sniffed.is_evident = best.looks_like_header(index);
+    let above = index.checked_sub(1).map(|above| &best.rows[above]);
+    if row_names && !table.row_names && !text[header.start..].starts_with('"') {
+        let what = "has one name too few, so its first values are taken for R's row names; say so with --row-names, or give the last column a name";
+        sniffed.doubt = Some(("row names", what.to_owned()));
+    } else if above.is_some_and(|above| above.cells.len() == best.width)
+        && !header.follows_a_gap
+        && !sniffed.is_evident
+    {
+        let what = format!(
+            "has a title or a header in row {title}, which is taken for a title; say which with --skip-rows {title} or {}",
+            skipped + lines - 1,
+            title = skipped + lines
+        );
+        sniffed.doubt = Some(("title", what));
+    }
     Ok(sniffed)
 }
 

@@ -6,7 +6,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::Path;
 
-use super::csv::{Dialect, is_blank_bytes};
+use super::csv::{Dialect, has_no_value};
 use super::json::AsLines;
 use super::unpack::{Stream, unpacked};
 use super::{TextLayout, encoding};
@@ -65,7 +65,7 @@ impl Read for Without {
     }
 }
 
-/// Where a file's last `lines` start. Empty lines at its very end do not count.
+/// Where a file's last `lines` start. Lines with no value at its very end do not count.
 pub fn footer_start(mut chunks: Chunks, lines: u64) -> io::Result<u64> {
     let mut starts = VecDeque::new();
     let mut offset = chunks.offset;
@@ -77,7 +77,7 @@ pub fn footer_start(mut chunks: Chunks, lines: u64) -> io::Result<u64> {
                 starts.pop_front();
             }
             offset += line.len() as u64;
-            if !is_blank_bytes(line) {
+            if !has_no_value(line) {
                 start = starts.front().copied().unwrap_or(offset);
             }
         }

@@ -84,3 +84,11 @@ impl Read for ZipMember {
         Ok(len)
     }
 }
+
+/// Why a file cannot be read on. Some decoders say only that a buffer was not filled.
+pub fn cause(error: &io::Error) -> String {
+    match error.kind() {
+        io::ErrorKind::UnexpectedEof => "it ends too soon".to_owned(),
+        _ => error.to_string(),
+    }
+}

@@ -32,6 +32,7 @@ use self::flat::{Buffers, FlatColumn};
 use self::page_index::PageIndex;
 use super::{Compression, SortedBy};
 use crate::limits::{ROW_GROUP_BYTES, ROW_GROUP_ROWS};
+use crate::schema::logical::without_extensions;
 
 const WRITE_BYTES: usize = 256 << 10;
 
@@ -79,7 +80,7 @@ impl ParquetPart {
         }
         let mut properties =
             properties.set_sorting_columns((!sorting.is_empty()).then_some(sorting)).build();
-        add_encoded_arrow_schema_to_metadata(&declared, &mut properties);
+        add_encoded_arrow_schema_to_metadata(&without_extensions(&declared), &mut properties);
         let stored = stored.root_schema_ptr();
         let file = BufWriter::with_capacity(WRITE_BYTES, file);
         let writer = SerializedFileWriter::new(file, stored, Arc::new(properties))?;

@@ -80,7 +80,7 @@ impl<R: Read> Read for AsLines<R> {
         let len = self.source.read(into)?;
         if len == 0 && !into.is_empty() && self.is_whole && self.open_arrays != 0 {
             return Err(io::Error::other(
-                "its JSON array is never closed, so it may have been cut",
+                "its JSON array is never closed, so it was cut, or has a stray quote",
             ));
         }
         for byte in &mut into[..len] {
