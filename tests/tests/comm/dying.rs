@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use overhand_tests::peer::{Carrier, Peer, Rig};
 use overhand_tests::process::{Signal, descriptors};
-use overhand_tests::{on_every_carrier, scale, wait_until};
+use overhand_tests::{HANG, on_every_carrier, scale, wait_until};
 
 use crate::greeting::raw;
 
@@ -137,6 +137,7 @@ fn fail_in_the_handshake(mut victim: Peer, survivor: &str, step: usize, signal: 
     let relay = TcpListener::bind("127.0.0.1:0").unwrap();
     victim.begin(&format!("connect c ucx://{}", relay.local_addr().unwrap()));
     let (mut to_victim, mut to_survivor) = (relay.accept().unwrap().0, raw(survivor));
+    to_victim.set_read_timeout(Some(HANG)).unwrap();
     for _ in 0..step {
         to_survivor.write_all(&read_record(&mut to_victim)).unwrap();
         to_victim.write_all(&read_record(&mut to_survivor)).unwrap();
