@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::Waker;
 
 use bytes::Bytes;
@@ -12,7 +13,6 @@ use serde::{Deserialize, Serialize};
 use crate::channel::Allocate;
 use crate::hub::Hub;
 use crate::limits::{QUARANTINE, SEQUENCE_BITS, WIREUP};
-use crate::pool::Slot;
 use crate::profile::Abilities;
 use crate::{Result, UcxError};
 
@@ -148,5 +148,14 @@ impl Drop for UcxPath {
             };
             overhand_rt::spawn(quarantine).detach();
         }
+    }
+}
+
+/// The right to one shared-memory worker. It is counted in the pool until it is dropped.
+pub(crate) struct Slot(pub Arc<AtomicUsize>);
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
     }
 }

@@ -15,8 +15,9 @@ use serde::{Deserialize, Serialize};
 use crate::advice::Findings;
 use crate::ffi::{Context, Library};
 use crate::hub::Hub;
+use crate::path::{Slot, UcxPath};
 use crate::profile::{self, Hardware, Profile, Reach};
-use crate::{Result, UcxError, UcxPath, devices, rdma, transports};
+use crate::{Result, UcxError, devices, rdma, transports};
 
 /// The loaded library.
 #[derive(Debug, Clone, Serialize)]
@@ -53,15 +54,6 @@ pub struct Ucx {
     uses_rdma: AtomicBool,
     /// By interface.
     shared_hubs: Mutex<HashMap<String, Weak<Hub>>>,
-}
-
-/// The right to one shared-memory worker.
-pub(crate) struct Slot(Arc<AtomicUsize>);
-
-impl Drop for Slot {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
-    }
 }
 
 /// A place for one comm, which costs nothing until it is opened.

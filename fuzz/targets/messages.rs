@@ -2,7 +2,8 @@
 #![no_main]
 
 use overhand_comm::{decode, encode};
-use overhand_protocol::{Hello, client, peer, worker};
+use overhand_protocol::hello::Hello;
+use overhand_protocol::{client, peer, worker};
 
 fn round_trip<T: serde::Serialize + serde::de::DeserializeOwned>(bytes: &[u8]) {
     if let Ok(message) = decode::<T>(bytes) {

@@ -89,7 +89,7 @@ impl SchedulerArgs {
             overhand_rt::spawn(overhand_dashboard::serve(
                 listener,
                 settings.token,
-                scheduler.window(),
+                scheduler.overview_source(),
             ))
         });
         let _file = self

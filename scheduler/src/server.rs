@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 
 use async_channel::{Receiver, Sender};
 
-use overhand_comm::{Address, Backend, Connection, Listener, Reader, Result, Writer};
+use overhand_comm::{Address, Backend, Connection, Listener, Message, Reader, Result, Writer};
 use overhand_net::{Outbox, Registry};
+use overhand_protocol::WorkerId;
 use overhand_protocol::client::ToClient;
+use overhand_protocol::hello::{Hello, Refusal, Release};
 use overhand_protocol::overview::Overview;
 use overhand_protocol::worker::ToWorker;
-use overhand_protocol::{Hello, WorkerId};
 use overhand_rt::Task;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -46,11 +47,11 @@ enum Input {
     /// A comm has ended, and why.
     Left(Event),
     /// The dashboard asks.
-    Look(Sender<Overview>),
+    OverviewWanted(Sender<Overview>),
 }
 
 /// The scheduler's end of a comm. Dropping it aborts the comm.
-struct Line<T> {
+struct PeerComm<T> {
     outbox: Outbox<T>,
     /// What the core has said since the last flush.
     pending: Vec<T>,
@@ -69,14 +70,14 @@ impl Scheduler {
     }
 
     /// Gives the cluster as it is whenever it is called, for as long as the scheduler runs.
-    pub(crate) fn window(
+    pub(crate) fn overview_source(
         &self,
     ) -> impl Fn() -> futures_lite::future::Boxed<Option<Overview>> + Send + Sync + use<> {
         let inputs = self.inputs.0.clone();
         move || {
             let (inputs, (answer, answered)) = (inputs.clone(), async_channel::bounded(1));
             Box::pin(async move {
-                inputs.send(Input::Look(answer)).await.ok()?;
+                inputs.send(Input::OverviewWanted(answer)).await.ok()?;
                 answered.recv().await.ok()
             })
         }
@@ -100,8 +101,8 @@ impl Scheduler {
 
 struct Server {
     inputs: Sender<Input>,
-    workers: HashMap<WorkerId, Line<ToWorker>>,
-    clients: HashMap<ClientId, Line<ToClient>>,
+    workers: HashMap<WorkerId, PeerComm<ToWorker>>,
+    clients: HashMap<ClientId, PeerComm<ToClient>>,
 }
 
 impl Server {
@@ -118,7 +119,9 @@ impl Server {
             let waiting = std::iter::from_fn(|| received.try_recv().ok()).take(EVENT_BATCHES);
             for input in first.and_then(Result::ok).into_iter().chain(waiting) {
                 let now = started.elapsed();
-                self.admit(input, &core).into_iter().for_each(|event| core.handle(now, event));
+                for event in self.on_input(input, &core) {
+                    core.handle(now, event);
+                }
             }
             if Instant::now() >= tick_at {
                 ticked = Instant::now();
@@ -129,44 +132,50 @@ impl Server {
             }
             overhand_rt::yield_now().await;
         }
-        let workers = self.workers.into_values().map(Line::close);
-        let closing = Vec::from_iter(workers.chain(self.clients.into_values().map(Line::close)));
-        for line in closing {
-            line.await;
+        let workers = self.workers.into_values().map(PeerComm::close);
+        let closing =
+            Vec::from_iter(workers.chain(self.clients.into_values().map(PeerComm::close)));
+        for comm in closing {
+            comm.await;
         }
     }
 
-    fn admit(&mut self, input: Input, core: &Core) -> Vec<Event> {
+    /// Keeps the comms in step with what has come, and gives the events for the core.
+    fn on_input(&mut self, input: Input, core: &Core) -> Vec<Event> {
         match input {
-            Input::Look(answer) => {
+            Input::OverviewWanted(answer) => {
                 let _ = answer.try_send(core.overview());
                 Vec::new()
             }
             Input::Events(events) => events,
             Input::Left(event) => {
                 match &event {
-                    Event::WorkerLeft(id, _) => drop(self.workers.remove(id)),
+                    Event::WorkerLeft { worker, .. } => drop(self.workers.remove(worker)),
                     Event::ClientLeft(id) => drop(self.clients.remove(id)),
                     _ => {}
                 }
                 vec![event]
             }
-            Input::Joined(number, Hello::Worker(info), Connection { reader, writer }) => {
-                let id = WorkerId(number);
-                let (event, left) = (
-                    move |message| Event::Worker(id, message),
-                    move |why| Event::WorkerLeft(id, why),
+            Input::Joined(number, Hello { worker: Some(info), .. }, connection) => {
+                let worker = WorkerId(number);
+                let reading = read(
+                    connection.reader,
+                    self.inputs.clone(),
+                    move |message| Event::Worker(worker, message),
+                    move |cause| Event::WorkerLeft { worker, cause },
                 );
-                self.workers
-                    .insert(id, Line::new(writer, read(reader, self.inputs.clone(), event, left)));
-                vec![Event::WorkerJoined(id, info)]
+                self.workers.insert(worker, PeerComm::new(connection.writer, reading));
+                vec![Event::WorkerJoined(worker, info)]
             }
-            Input::Joined(number, Hello::Client, Connection { reader, writer }) => {
-                let id = ClientId(number);
-                let (event, left) =
-                    (move |message| Event::Client(id, message), move |_| Event::ClientLeft(id));
-                self.clients
-                    .insert(id, Line::new(writer, read(reader, self.inputs.clone(), event, left)));
+            Input::Joined(number, Hello { worker: None, .. }, connection) => {
+                let client = ClientId(number);
+                let reading = read(
+                    connection.reader,
+                    self.inputs.clone(),
+                    move |message| Event::Client(client, message),
+                    move |_| Event::ClientLeft(client),
+                );
+                self.clients.insert(client, PeerComm::new(connection.writer, reading));
                 Vec::new()
             }
         }
@@ -174,7 +183,9 @@ impl Server {
 
     /// Says whether to go on.
     fn carry_out(&mut self, instructions: Vec<Instruction>) -> bool {
-        let (mut workers, mut clients, mut go_on) = (Vec::new(), Vec::new(), true);
+        let mut workers = Vec::new();
+        let mut clients = Vec::new();
+        let mut go_on = true;
         for instruction in instructions {
             match instruction {
                 Instruction::Worker(id, message) => {
@@ -184,32 +195,46 @@ impl Server {
                     queue(&mut self.clients, &mut clients, id, message)
                 }
                 Instruction::Disconnect(id) => {
-                    self.workers.remove(&id).into_iter().for_each(|line| line.close().detach())
+                    if let Some(comm) = self.workers.remove(&id) {
+                        comm.close().detach();
+                    }
                 }
                 Instruction::Exit => go_on = false,
             }
         }
-        workers.iter().for_each(|id| self.workers.get_mut(id).into_iter().for_each(Line::flush));
-        clients.iter().for_each(|id| self.clients.get_mut(id).into_iter().for_each(Line::flush));
+        flush(&mut self.workers, &workers);
+        flush(&mut self.clients, &clients);
         go_on
     }
 }
 
+fn flush<Id: std::hash::Hash + Eq, T: Serialize + Send + Sync + 'static>(
+    comms: &mut HashMap<Id, PeerComm<T>>,
+    touched: &[Id],
+) {
+    for id in touched {
+        if let Some(comm) = comms.get_mut(id) {
+            comm.flush();
+        }
+    }
+}
+
+/// Holds a message for its peer until the next flush, and notes which peers have any.
 fn queue<Id: std::hash::Hash + Eq, T>(
-    lines: &mut HashMap<Id, Line<T>>,
+    comms: &mut HashMap<Id, PeerComm<T>>,
     touched: &mut Vec<Id>,
     id: Id,
     message: T,
 ) {
-    if let Some(line) = lines.get_mut(&id) {
-        if line.pending.is_empty() {
+    if let Some(comm) = comms.get_mut(&id) {
+        if comm.pending.is_empty() {
             touched.push(id);
         }
-        line.pending.push(message);
+        comm.pending.push(message);
     }
 }
 
-impl<T: Serialize + Send + Sync + 'static> Line<T> {
+impl<T: Serialize + Send + Sync + 'static> PeerComm<T> {
     fn new(writer: Writer, reading: impl Future<Output = ()> + Send + 'static) -> Self {
         let (outbox, writing) = Outbox::new(writer);
         Self {
@@ -228,8 +253,8 @@ impl<T: Serialize + Send + Sync + 'static> Line<T> {
         self.flush();
         self.outbox.close();
         overhand_rt::spawn(async move {
-            let line = self;
-            overhand_rt::timeout(FAREWELL, line.writing).await;
+            let comm = self;
+            overhand_rt::timeout(FAREWELL, comm.writing).await;
         })
     }
 }
@@ -258,15 +283,29 @@ async fn accept(listener: Box<dyn Listener>, inputs: Sender<Input>) {
         number += 1;
         let inputs = inputs.clone();
         let introduce = async move {
-            let said =
-                overhand_rt::timeout(HELLO_DEADLINE, overhand_net::first_message(&mut connection));
-            match said.await.map(|message| message?.decode()) {
-                Some(Ok(hello)) => _ = inputs.send(Input::Joined(number, hello, connection)).await,
+            match overhand_rt::timeout(HELLO_DEADLINE, read_hello(&mut connection)).await {
+                Some(Ok(Some(hello))) => {
+                    let _ = inputs.send(Input::Joined(number, hello, connection)).await;
+                }
+                Some(Ok(None)) => {}
                 outcome => {
-                    tracing::debug!("{} did not say hello: {outcome:?}", connection.info().peer)
+                    tracing::debug!("{} did not say hello: {outcome:?}", connection.info().peer);
                 }
             }
         };
         overhand_rt::spawn(introduce).detach();
     }
+}
+
+/// Gives `None` for a process of another release, once that has been told so.
+async fn read_hello(connection: &mut Connection) -> Result<Option<Hello>> {
+    let message = overhand_net::first_message(connection).await?;
+    let Some(refusal) = message.decode::<Release>()?.refusal() else {
+        return message.decode().map(Some);
+    };
+    let Refusal::Refused(why) = &refusal;
+    tracing::warn!("refused {}: {why}", connection.info().peer);
+    connection.writer.write(Message::new(&[refusal], Vec::new())?).await?;
+    connection.writer.close().await?;
+    Ok(None)
 }

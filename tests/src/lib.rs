@@ -4,6 +4,7 @@ pub mod certificates;
 pub mod cluster;
 pub mod double;
 pub mod network;
+mod parquet_file;
 pub mod peer;
 pub mod process;
 pub mod sample;
@@ -40,8 +41,16 @@ pub fn scale<T>(quick: T, long: T) -> T {
     if std::env::var_os("OVERHAND_TEST_LONG").is_some() { long } else { quick }
 }
 
-/// Says that a test is skipped, past the harness's capture of output.
+/// Says that a test is skipped, past the harness's capture of output. If the variable
+/// `OVERHAND_TEST_ALLOWED_SKIPS` names a list, a test that is not on it fails instead.
 pub fn skip(why: &str) {
     let thread = std::thread::current();
-    let _ = writeln!(std::io::stderr(), "SKIPPED {}: {why}", thread.name().unwrap_or_default());
+    let test = thread.name().unwrap_or_default();
+    if let Some(path) = std::env::var_os("OVERHAND_TEST_ALLOWED_SKIPS") {
+        let list = std::fs::read_to_string(path).unwrap();
+        let mut allowed = list.lines().filter_map(|line| line.split_once(' '));
+        let is_allowed = allowed.any(|(name, reason)| test.starts_with(name) && reason == why);
+        assert!(is_allowed, "this test may not be skipped here: {why}");
+    }
+    let _ = writeln!(std::io::stderr(), "SKIPPED {test}: {why}");
 }

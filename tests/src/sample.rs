@@ -41,7 +41,7 @@ pub fn batch(first: usize, rows: usize) -> RecordBatch {
 /// Writes `sales.0.parquet` and so on.
 pub fn write(folder: &Path, files: usize, rows_each: usize) {
     for file in 0..files {
-        crate::tables::write(
+        crate::parquet_file::write(
             &folder.join(format!("sales.{file}.parquet")),
             &batch(file * rows_each, rows_each),
             100_000,

@@ -8,23 +8,9 @@ use arrow_array::types::Int64Type;
 use arrow_array::{BooleanArray, RecordBatch, RecordBatchReader};
 use arrow_select::concat::concat_batches;
 use arrow_select::filter::filter_record_batch;
-use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use parquet::basic::Compression;
-use parquet::file::properties::WriterProperties;
 
-/// Writes a Parquet file, and the folders above it.
-pub fn write(path: &Path, batch: &RecordBatch, group_rows: usize) {
-    fs::create_dir_all(path.parent().unwrap()).unwrap();
-    let properties = WriterProperties::builder()
-        .set_compression(Compression::SNAPPY)
-        .set_max_row_group_row_count(Some(group_rows));
-    let mut writer =
-        ArrowWriter::try_new(File::create(path).unwrap(), batch.schema(), Some(properties.build()))
-            .unwrap();
-    writer.write(batch).unwrap();
-    writer.close().unwrap();
-}
+pub use crate::parquet_file::write;
 
 /// Reads a Parquet or Arrow file.
 pub fn read(path: &Path) -> RecordBatch {

@@ -10,38 +10,34 @@
 //! overhand_worker::main(functions);
 //! ```
 
+// Imports go down this list, and never up.
+//
+//   program      flags, and the launcher of processes
+//   session      joins a scheduler, and drives the core
+//   run, peers   the steps of tasks; the requests of other workers and of clients
+//   jobs         what the worker has of each job
+//   exchange     sends and receives shards
+//   links, store comms with other workers; memory and spill files
+//   core         the pure state machines
 mod accelerator;
-#[allow(unsafe_code)]
-mod allocator;
-mod assemble;
-mod bench;
-mod command;
-mod compute;
 #[doc(hidden)]
 pub mod core;
-mod credits;
-mod destination;
-mod functions;
-mod hand_over;
-mod job;
-mod launcher;
+mod errors;
+mod exchange;
+mod jobs;
 mod limits;
-mod node;
+mod links;
 mod peers;
-mod room;
+mod program;
+mod run;
 mod session;
-mod shelves;
-mod spill;
-mod split;
-mod spread;
-mod steps;
 mod store;
-mod transfers;
+mod threads;
 
-#[doc(hidden)]
-pub use accelerator::parse_device_memory_limit;
 pub use arrow_array;
 pub use bytes::Bytes;
-pub use command::{WorkerArgs, main};
-pub use functions::{Call, CallError, Functions};
+#[doc(hidden)]
+pub use program::parse_device_memory_limit;
+pub use program::{WorkerArgs, main};
+pub use run::{Call, CallError, Functions};
 pub use session::{Options, Scheduler, Worker};

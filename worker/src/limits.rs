@@ -1,11 +1,7 @@
-//! The worker's limits, each with its reason, and the division of its memory.
+//! The worker's limits, each with its reason.
 
 use std::time::Duration;
 
-/// The program itself, its threads and UCX.
-const BASE_BYTES: u64 = 36 << 20;
-/// A reader with its batches, or a writer with its row group.
-const TASK_BYTES: u64 = 64 << 20;
 /// A UCX worker of its own, and the pages that are touched of the peer's.
 pub const SHARED_MEMORY_COMM_BYTES: u64 = 5 << 20;
 /// With less, a sort or a join would pass over its rows too often.
@@ -32,30 +28,3 @@ pub const REJOIN_PAUSE: Duration = Duration::from_millis(200);
 pub const FIRST_RESTART: Duration = Duration::from_millis(250);
 /// A worker that has lived this long starts again from the shortest pause.
 pub const LONGEST_RESTART: Duration = Duration::from_secs(30);
-
-/// How a worker's memory limit is shared out.
-#[derive(Debug, Clone, Copy)]
-pub struct Budget {
-    /// Shards on their way in.
-    pub credit_bytes: u64,
-    /// Unused buffers.
-    pub pool_bytes: u64,
-    /// Readers, writers, sorts and joins. A task waits until its share is free.
-    pub work_bytes: u64,
-    /// Shards and results. More than this is spilled.
-    pub store_bytes: u64,
-    /// Even with an empty store, there is no room for the allocator to keep what tasks free.
-    pub is_tight: bool,
-}
-
-impl Budget {
-    pub fn new(limit_bytes: u64, threads: usize) -> Self {
-        let share = (limit_bytes / 32).clamp(4 << 20, 256 << 20);
-        // Buffers are rounded up, and the allocator keeps some of what is freed.
-        let usable = limit_bytes.saturating_sub(BASE_BYTES + 2 * share) / 4 * 3;
-        let tasks = TASK_BYTES * (threads as u64 + 1);
-        let work_bytes = tasks.clamp(usable / 4, usable / 3 * 2);
-        let (store_bytes, is_tight) = (usable - work_bytes, usable < 4 * tasks);
-        Self { credit_bytes: share, pool_bytes: share, work_bytes, store_bytes, is_tight }
-    }
-}

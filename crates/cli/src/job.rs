@@ -1,6 +1,7 @@
 //! The table jobs: their flags, their cluster and their summary.
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_lite::future;
@@ -19,6 +20,9 @@ use crate::reading::ReadArgs;
 use crate::report::Recorder;
 use crate::sides::SideArgs;
 use crate::summary::describe;
+
+/// Once it is set, the output may be committed, so a signal no longer changes the outcome.
+pub static JOB_ENDED: AtomicBool = AtomicBool::new(false);
 
 #[derive(clap::Args)]
 struct Inputs {
@@ -198,7 +202,7 @@ impl JobArgs {
                 .as_ref()
                 .map(|summary| describe(summary, "Wrote"))
                 .map_err(ToString::to_string);
-            crate::JOB_ENDED.store(true, std::sync::atomic::Ordering::Relaxed);
+            JOB_ENDED.store(true, Ordering::Relaxed);
             recorder.look_last(&client).await;
             summary
         };

@@ -18,7 +18,7 @@ mod sides;
 mod status;
 mod summary;
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
 use futures_lite::future;
 use overhand_client::{Error, code};
@@ -29,9 +29,6 @@ use crate::output::Report;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-/// Once it is set, the output may be committed, so a signal no longer changes the outcome.
-static JOB_ENDED: AtomicBool = AtomicBool::new(false);
 
 fn main() -> anyhow::Result<()> {
     match args::parse() {
@@ -63,7 +60,7 @@ fn client(json: bool, command: impl Future<Output = Result<Report, Error>>) -> a
     let stop = overhand_process::stop_requested(None)?;
     let stopped = async {
         let stop = stop.await;
-        if JOB_ENDED.load(Ordering::Relaxed) { future::pending().await } else { Err(stop) }
+        if job::JOB_ENDED.load(Ordering::Relaxed) { future::pending().await } else { Err(stop) }
     };
     let outcome = overhand_rt::block_on(future::or(async { Ok(command.await) }, stopped));
     std::process::exit(match outcome {

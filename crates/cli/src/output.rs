@@ -4,6 +4,7 @@ use std::io::{ErrorKind, Write};
 
 use overhand_client::{Error, code};
 use overhand_process::printable;
+use overhand_protocol::Class;
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
@@ -53,15 +54,16 @@ pub fn print_failure(error: &Error, json: bool) -> i32 {
     if json {
         print_failure_json(error);
     }
-    match error.code.as_str() {
-        USAGE => 2,
-        code::CLUSTER_LOST => 75,
+    match error.class() {
+        // EX_TEMPFAIL, on which batch systems and workflow tools try again.
+        Class::TryAgain => 75,
+        _ if error.code == USAGE => 2,
         _ => 1,
     }
 }
 
 pub fn print_failure_json(error: &Error) {
-    let state = if error.code == code::CANCELLED { "cancelled" } else { "failed" };
+    let state = if error.class() == Class::Cancelled { "cancelled" } else { "failed" };
     let _ =
         writeln!(std::io::stdout(), "{}", serde_json::json!({ "state": state, "error": error }));
 }

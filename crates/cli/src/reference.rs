@@ -2,64 +2,62 @@
 
 use clap::{Arg, Command, CommandFactory};
 
+/// One argument, as a row of a table.
 fn row(arg: &Arg) -> String {
-    let values = arg
-        .get_value_names()
-        .filter(|_| arg.get_action().takes_values())
-        .map(|names| names.join(" "));
-    let name =
-        Vec::from_iter(arg.get_long().map(|long| format!("--{long}")).into_iter().chain(values))
-            .join(" ");
+    let mut name: Vec<String> =
+        arg.get_long().map(|long| format!("--{long}")).into_iter().collect();
     let mut help = arg.get_help().map(ToString::to_string).unwrap_or_default();
-    let choices = Vec::from_iter(
-        arg.get_possible_values().iter().map(|value| format!("`{}`", value.get_name())),
-    );
     if arg.get_action().takes_values() {
-        help.extend((!choices.is_empty()).then(|| format!(" ({})", choices.join(", "))));
-        help.extend(
-            arg.get_default_values()
-                .first()
-                .map(|value| format!(" [default: {}]", value.display())),
-        );
-        help.extend(arg.get_env().map(|name| format!(" [variable: {}]", name.display())));
-    }
-    format!("| `{name}` | {help} |\n")
-}
-
-/// Flags that several commands have alike are listed once, under those commands.
-fn reference() -> String {
-    let (root, mut leaves) = (crate::args::Cli::command(), Vec::<(String, Command)>::new());
-    for command in root.get_subcommands() {
-        let inner = command
-            .get_subcommands()
-            .map(|inner| (format!("{} {}", command.get_name(), inner.get_name()), inner.clone()));
-        leaves.extend(inner.chain(
-            (!command.has_subcommands()).then(|| (command.get_name().to_owned(), command.clone())),
-        ));
-    }
-    let mut text = String::from(
-        "# Commands and flags\n\nThis is what `--help` says.\n\n| Command | Purpose |\n| --- | --- |\n",
-    );
-    let mut users = Vec::<(String, Vec<&str>)>::from_iter(
-        root.get_arguments().map(|arg| (row(arg), vec!["every command"])),
-    );
-    for (name, command) in &leaves {
-        text += &format!("| `overhand {name}` | {} |\n", command.get_about().unwrap());
-        let mut built = command.clone().disable_help_flag(true);
-        built.build();
-        for row in built.get_arguments().filter(|arg| !arg.is_hide_set()).map(row) {
-            match users.iter_mut().find(|(known, _)| *known == row) {
-                Some((_, names)) => names.push(name),
-                None => users.push((row, vec![name])),
-            }
+        name.extend(arg.get_value_names().unwrap_or_default().iter().map(ToString::to_string));
+        let choices: Vec<String> = arg
+            .get_possible_values()
+            .iter()
+            .map(|value| format!("`{}`", value.get_name()))
+            .collect();
+        if !choices.is_empty() {
+            help += &format!(" ({})", choices.join(", "));
+        }
+        if let Some(value) = arg.get_default_values().first() {
+            help += &format!(" [default: {}]", value.display());
+        }
+        if let Some(variable) = arg.get_env() {
+            help += &format!(" [variable: {}]", variable.display());
         }
     }
-    while let Some((_, names)) = users.first().cloned() {
-        text +=
-            &format!("\n## For {}\n\n| Argument | Meaning |\n| --- | --- |\n", names.join(", "));
-        text.extend(users.extract_if(.., |(_, own)| *own == names).map(|(row, _)| row));
+    format!("| `{}` | {help} |\n", name.join(" "))
+}
+
+/// The commands that can be run, with their full names, such as `bench comm`.
+fn commands() -> Vec<(String, Command)> {
+    let mut root =
+        crate::args::Cli::command().disable_help_subcommand(true).disable_help_flag(true);
+    // This gives each command the global flags.
+    root.build();
+    let mut commands = Vec::new();
+    for command in root.get_subcommands() {
+        if !command.has_subcommands() {
+            commands.push((command.get_name().to_owned(), command.clone()));
+        }
+        for inner in command.get_subcommands() {
+            commands.push((format!("{} {}", command.get_name(), inner.get_name()), inner.clone()));
+        }
     }
-    text
+    commands
+}
+
+/// A list of the commands, and then a section for each that has all its flags.
+fn reference() -> String {
+    let mut list = String::from(
+        "# Commands and flags\n\nThis is what `--help` says.\n\n| Command | Purpose |\n| --- | --- |\n",
+    );
+    let mut sections = String::new();
+    for (name, command) in commands() {
+        let (anchor, about) = (name.replace(' ', "-"), command.get_about().unwrap());
+        list += &format!("| [`overhand {name}`](#{anchor}) | {about} |\n");
+        sections += &format!("\n## {name}\n\n| Argument | Meaning |\n| --- | --- |\n");
+        sections.extend(command.get_arguments().filter(|arg| !arg.is_hide_set()).map(row));
+    }
+    list + &sections
 }
 
 #[test]

@@ -5,14 +5,13 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use overhand_comm::{CommInfo, Connection, Frame, Message, encode};
 use overhand_protocol::bench::{CHECK, CHECKSUM, DUE, KEEP, MAKE, NOTHING};
-use overhand_protocol::table::SPLIT;
-use overhand_protocol::{JobSpec, Keep, Role, Traffic};
+use overhand_protocol::{JobSpec, Keep, PieceId, Role, Traffic};
 use overhand_table::Engine;
 use overhand_table::synthetic::{self, Digest};
 
 use crate::remote::JobHandle;
 use crate::table::table_error;
-use crate::table_graph::Builder;
+use crate::table_graph::{Builder, Function};
 use crate::{Client, Graph, Remote, Result, Task};
 
 /// What one run gave.
@@ -53,11 +52,12 @@ pub fn noise(len: usize) -> Bytes {
 pub async fn exchange(client: &Client, shape: &Exchange) -> Result<Run> {
     let planned =
         synthetic::plan(shape.in_parts, shape.part_bytes, shape.out_parts, shape.frac_match);
-    let ((mut planned, recipes), mut graph) = (planned.map_err(table_error)?, Builder::default());
+    let (mut planned, recipes) = planned.map_err(table_error)?;
+    let mut graph = Builder::default();
     planned.plan.engine = shape.engine;
     let recipes = recipes.iter().map(encode).collect::<Result<Vec<_>, _>>()?;
-    let mut kept = |function, args: &Bytes, deps| {
-        graph.add(function, args.clone(), deps, Role::Anywhere, Keep::Result)
+    let mut kept = |name, args: &Bytes, deps| {
+        graph.add(&Function { name, args: args.clone() }, deps, Role::Anywhere, Keep::Result)
     };
     let made = Vec::from_iter(recipes.iter().map(|recipe| kept(MAKE, recipe, Vec::new())));
     let due = Vec::from_iter(
@@ -65,32 +65,17 @@ pub async fn exchange(client: &Client, shape: &Exchange) -> Result<Run> {
     );
     // The clock starts with this task, which every split waits for.
     let gate = kept(NOTHING, &Bytes::new(), due.clone());
-    for ((piece, args), made) in (0..).zip(&planned.pieces).zip(made) {
-        graph.add(
-            SPLIT,
-            encode(args)?,
-            vec![made, gate],
-            Role::Split { exchange: 0, piece },
-            Keep::Nothing,
-        );
-    }
-    let parts = (0..shape.out_parts).map(|partition| {
-        graph.add(
-            KEEP,
-            Bytes::new(),
-            Vec::new(),
-            Role::Assemble { exchange: 0, partition },
-            Keep::Result,
-        )
-    });
-    let parts = Vec::from_iter(parts);
-    let (name, plan, exchanges) =
-        ("bench".to_owned(), Some(encode(&planned.plan)?), vec![shape.out_parts]);
-    let job = JobHandle::submit(
-        client,
-        JobSpec { name, plan, exchanges, graph: graph.0, ..JobSpec::default() },
-    )
-    .await?;
+    let inputs = |piece: PieceId| vec![made[piece.index()], gate];
+    let keep = Function { name: KEEP, args: Bytes::new() };
+    let parts = graph.add_exchange(&planned, inputs, &keep, Keep::Result)?;
+    let spec = JobSpec {
+        name: "bench".to_owned(),
+        plan: Some(encode(&planned.plan)?),
+        exchanges: vec![shape.out_parts],
+        graph: graph.0,
+        ..JobSpec::default()
+    };
+    let job = JobHandle::submit(client.0.state.clone(), spec).await?;
     let [gate, due, parts] = [vec![gate], due, parts]
         .map(|tasks| Vec::from_iter(tasks.into_iter().map(|task| Remote::new(&job, task))));
 

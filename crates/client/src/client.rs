@@ -9,8 +9,9 @@ use futures_lite::future;
 use overhand_comm::{Address, CommInfo, Connection, Message};
 use overhand_net::{Outbox, Pool, Registry, scheduler_file};
 use overhand_protocol::client::{Answer, FromClient, Question};
+use overhand_protocol::hello::Hello;
 use overhand_protocol::peer::{Reply, Request};
-use overhand_protocol::{ClusterStatus, Hello, JobId, WorkerStatus};
+use overhand_protocol::{ClusterStatus, JobId, WorkerStatus};
 use overhand_rt::Task;
 
 use crate::local::Processes;
@@ -96,7 +97,7 @@ impl Client {
             let what = format!("{} is a worker, not a scheduler", info.peer);
             return Err(Error::new(crate::code::REFUSED, what));
         }
-        writer.write(Message::new(&Hello::Client, Vec::new())?).await?;
+        writer.write(Message::new(&Hello::from_client(), Vec::new())?).await?;
         let (outbox, writing) = Outbox::new(writer);
         let state = Arc::new(State::new(outbox));
         let shared = state.clone();
@@ -192,7 +193,7 @@ impl Client {
     /// until the worker has left, and says whether nothing was lost with it. The worker may retire
     /// even if the future is dropped.
     pub async fn retire(&self, worker: &str) -> Result<bool> {
-        match self.0.state.ask(Question::Retire(worker.to_owned())).await? {
+        match self.0.state.ask(Question::Retire { worker: worker.to_owned() }).await? {
             Answer::Retired { handed_over } => Ok(handed_over),
             _ => Err(unexpected()),
         }

@@ -156,8 +156,9 @@ impl Client {
 
     async fn fetch(&self, Batch { holder, results, .. }: Batch) -> Result<Vec<(usize, Bytes)>> {
         let (places, runs): (Vec<_>, Vec<_>) = results.into_iter().unzip();
-        let (_, frames) =
-            self.ask_worker(&holder.address, Request::Fetch(None, runs), Vec::new()).await?;
+        let (_, frames) = self
+            .ask_worker(&holder.address, Request::Fetch { from: None, results: runs }, Vec::new())
+            .await?;
         if frames.len() != places.len() {
             return Err(Error::new(
                 code::DATA_LOST,
@@ -192,7 +193,7 @@ async fn locate(remotes: &[Remote], places: &[usize]) -> Result<Vec<Batch>> {
         let all_held = job.until(|news| {
             while let Some((&place, rest)) = places.split_first() {
                 let (run, bytes, holder) = match news.tasks.get(&remotes[place].0.task)? {
-                    TaskNews::Held(run, bytes, holder) => (*run, *bytes, holder),
+                    TaskNews::Held { run, bytes, holder } => (*run, *bytes, holder),
                     TaskNews::Failed(failure) => return Some(Err(Error::clone(failure))),
                     _ => return None,
                 };

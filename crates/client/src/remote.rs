@@ -7,7 +7,7 @@ use overhand_protocol::{Graph, JobId, JobSpec, JobStatus, Keep, TaskId};
 use parking_lot::Mutex;
 
 use crate::state::{JobNews, State, unexpected};
-use crate::{Client, Error, Result, code};
+use crate::{Error, Result, code};
 
 /// A job on the scheduler, which ends with its last handle.
 pub struct JobHandle {
@@ -18,12 +18,10 @@ pub struct JobHandle {
 }
 
 impl JobHandle {
-    pub async fn submit(client: &Client, spec: JobSpec) -> Result<Arc<Self>> {
-        let (state, tasks_made) =
-            (client.0.state.clone(), Mutex::new(spec.graph.tasks.len() as u32));
-
+    pub async fn submit(state: Arc<State>, spec: JobSpec) -> Result<Arc<Self>> {
+        let tasks_made = Mutex::new(spec.graph.tasks.len() as u32);
         match state.ask(Question::Submit(Box::new(spec))).await? {
-            Answer::Accepted(id, _) => Ok(Arc::new(Self { state, id, tasks_made })),
+            Answer::Accepted { job: id, .. } => Ok(Arc::new(Self { state, id, tasks_made })),
             _ => Err(unexpected()),
         }
     }
@@ -46,7 +44,7 @@ impl JobHandle {
             let kept = graph.tasks.iter().filter(|task| task.keep == Keep::Result);
             (
                 Vec::from_iter(kept.map(|task| Remote::new(self, task.id))),
-                self.state.ask(Question::Extend(self.id, graph)),
+                self.state.ask(Question::Extend { job: self.id, graph }),
             )
         };
         match answer.await {
@@ -122,6 +120,6 @@ impl Drop for Held {
     fn drop(&mut self) {
         let Self { job, task } = self;
         job.state.news.lock().jobs.entry(job.id).and_modify(|job| drop(job.tasks.remove(task)));
-        job.state.outbox.push(FromClient::Release(job.id, *task));
+        job.state.outbox.push(FromClient::Release { job: job.id, task: *task });
     }
 }

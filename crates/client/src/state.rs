@@ -73,7 +73,7 @@ impl State {
             number
         };
         let asking = Asking { state: self, number };
-        self.outbox.push(FromClient::Ask(number, question));
+        self.outbox.push(FromClient::Ask { number, question });
         async move {
             let _asking = asking;
             self.until(|news| news.answers.get_mut(&number)?.take()).await
@@ -89,7 +89,7 @@ impl State {
             } else {
                 Question::Cancel(id)
             };
-            self.outbox.push(FromClient::Ask(UNHEEDED, question));
+            self.outbox.push(FromClient::Ask { number: UNHEEDED, question });
         }
     }
 
@@ -98,7 +98,9 @@ impl State {
             match reader.read().await.and_then(|message| message.decode::<Vec<ToClient>>()) {
                 Ok(messages) => {
                     let mut news = self.news.lock();
-                    messages.into_iter().for_each(|message| self.hear(&mut news, message));
+                    for message in messages {
+                        self.on_message(&mut news, message);
+                    }
                 }
                 Err(error) => break error,
             }
@@ -116,29 +118,13 @@ impl State {
         self.changed.notify(usize::MAX);
     }
 
-    fn hear(&self, news: &mut News, message: ToClient) {
+    fn on_message(&self, news: &mut News, message: ToClient) {
         match message {
-            ToClient::Answer(number, answer) => {
-                let accepted = accepted_job(&answer);
-                news.jobs.extend(accepted.map(|job| {
-                    (
-                        job,
-                        JobNews {
-                            first_tasks: if let Ok(Answer::Accepted(_, tasks)) = answer {
-                                tasks
-                            } else {
-                                0
-                            },
-                            ..JobNews::default()
-                        },
-                    )
-                }));
-                match news.answers.get_mut(&number) {
-                    Some(slot) => *slot = Some(answer),
-                    None => accepted.into_iter().for_each(|job| self.drop_job(news, job)),
-                }
+            ToClient::Refused(why) => {
+                news.lost.get_or_insert(Error::new(code::REFUSED, why));
             }
-            ToClient::Task(job, task, word) => {
+            ToClient::Answer { number, answer } => self.on_answer(news, number, answer),
+            ToClient::Task { job, task, news: word } => {
                 let Some(job) = news.jobs.get_mut(&job) else { return };
                 if let TaskNews::Failed(failure) = &word {
                     job.first_failure.get_or_insert_with(|| Error::clone(failure));
@@ -149,28 +135,38 @@ impl State {
                     job.tasks.insert(task, word);
                 }
             }
-            ToClient::Progress(status) => news
-                .jobs
-                .get_mut(&status.id)
-                .into_iter()
-                .for_each(|job| job.status = Some((*status).clone())),
-            ToClient::Ended(job, failure) => news
-                .jobs
-                .get_mut(&job)
-                .into_iter()
-                .for_each(|job| job.ended = Some(failure.clone())),
+            ToClient::Progress(status) => {
+                if let Some(job) = news.jobs.get_mut(&status.id) {
+                    job.status = Some(*status);
+                }
+            }
+            ToClient::Ended { job, failure } => {
+                if let Some(job) = news.jobs.get_mut(&job) {
+                    job.ended = Some(failure);
+                }
+            }
+        }
+    }
+
+    fn on_answer(&self, news: &mut News, number: u64, answer: Result<Answer>) {
+        if let Ok(Answer::Accepted { job, tasks }) = answer {
+            news.jobs.insert(job, JobNews { first_tasks: tasks, ..JobNews::default() });
+        }
+        match news.answers.get_mut(&number) {
+            Some(slot) => *slot = Some(answer),
+            None => self.discard_answer(news, &answer),
+        }
+    }
+
+    /// Nobody waits for the answer any more. A job that the question started must not run on unseen.
+    fn discard_answer(&self, news: &mut News, answer: &Result<Answer>) {
+        if let Ok(Answer::Accepted { job, .. }) = answer {
+            self.drop_job(news, *job);
         }
     }
 }
 
-fn accepted_job(answer: &Result<Answer>) -> Option<JobId> {
-    match answer {
-        Ok(Answer::Accepted(job, _)) => Some(*job),
-        _ => None,
-    }
-}
-
-/// Forgets a question when its future goes. A job that it started must not run on unseen.
+/// Forgets a question when its future goes.
 struct Asking<'a> {
     state: &'a State,
     number: u64,
@@ -179,10 +175,8 @@ struct Asking<'a> {
 impl Drop for Asking<'_> {
     fn drop(&mut self) {
         let mut news = self.state.news.lock();
-        if let Some(job) =
-            news.answers.remove(&self.number).flatten().as_ref().and_then(accepted_job)
-        {
-            self.state.drop_job(&mut news, job);
+        if let Some(Some(answer)) = news.answers.remove(&self.number) {
+            self.state.discard_answer(&mut news, &answer);
         }
     }
 }

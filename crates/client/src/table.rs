@@ -3,18 +3,17 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use futures_lite::future;
 use overhand_protocol::client::TaskNews;
-use overhand_protocol::table::ASSEMBLE;
 use overhand_protocol::{JobSpec, JobStatus, Keep, TaskId};
 use overhand_table::{
-    Compression, Counts, Engine, Format, MergeOptions, PartReceipt, Planned, Query, Staging, Table,
+    Compression, Counts, Engine, Format, MergeOptions, PartReceipt, Planned, Query, Staging, Step,
+    Table,
 };
 use serde::Serialize;
 
 use crate::remote::JobHandle;
-use crate::table_graph::{self, LastStep};
+use crate::table_graph::{self, Function};
 use crate::{Client, Error, Remote, Result, Summary, code};
 
 /// Where and how a table job writes.
@@ -145,8 +144,8 @@ impl TableJob {
 
     /// The job for the scheduler, and the tasks whose receipts are wanted.
     fn spec(&self) -> Result<(JobSpec, Vec<TaskId>)> {
-        let last = LastStep { function: ASSEMBLE, args: Bytes::new(), keep: Keep::Receipt };
-        let (mut spec, wanted) = table_graph::job(&self.planned, &last)?;
+        let last = Function::step(&Step::Assemble)?;
+        let (mut spec, wanted) = table_graph::job(&self.planned, &last, Keep::Receipt)?;
         spec.required_lanes.clone_from(&self.lanes);
         if let Some((workers, patience)) = self.workers {
             (spec.min_workers, spec.patience) = (workers, Some(patience));
@@ -231,11 +230,9 @@ impl Client {
     ) -> Result<Vec<Remote>> {
         let planned =
             plan(Query::Shuffle(input.into(), names(on)), Some(partitions), Format::Arrow).await?;
-        let (spec, wanted) = table_graph::job(
-            &planned,
-            &LastStep { function, args: overhand_comm::encode(args)?, keep: Keep::Result },
-        )?;
-        let job = JobHandle::submit(self, spec).await?;
+        let last = Function { name: function, args: overhand_comm::encode(args)? };
+        let (spec, wanted) = table_graph::job(&planned, &last, Keep::Result)?;
+        let job = JobHandle::submit(self.0.state.clone(), spec).await?;
         Ok(wanted.into_iter().map(|task| Remote::new(&job, task)).collect())
     }
 
@@ -246,7 +243,8 @@ impl Client {
         wanted: &[TaskId],
         mut watch: impl FnMut(&JobStatus),
     ) -> Result<(JobStatus, Vec<PartReceipt>)> {
-        let (job, mut receipts) = (JobHandle::submit(self, spec).await?, Vec::new());
+        let (job, mut receipts) =
+            (JobHandle::submit(self.0.state.clone(), spec).await?, Vec::new());
         while receipts.len() < wanted.len() {
             let status = job.until(|news| {
                 if let Some(failure) = news.first_failure.clone() {

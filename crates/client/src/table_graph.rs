@@ -2,143 +2,142 @@
 
 use bytes::Bytes;
 use overhand_comm::encode;
-use overhand_protocol::table::{BOUNDS, LOAD, PROBE, REPORT, SAMPLE, SPLIT, TALLY};
-use overhand_protocol::{Graph, JobSpec, Keep, Kind, Role, TaskId, TaskSpec};
-use overhand_table::{Piece, Planned};
+use overhand_protocol::{
+    ExchangeId, Graph, JobSpec, Keep, Kind, PartitionId, PieceId, Role, TaskId, TaskSpec,
+};
+use overhand_table::{Piece, Planned, Step};
 
 use crate::Result;
 
+/// A table job has one exchange.
+const EXCHANGE: ExchangeId = ExchangeId(0);
+
+/// What a task calls.
+pub struct Function<'a> {
+    pub name: &'a str,
+    pub args: Bytes,
+}
+
+impl Function<'static> {
+    pub fn step(step: &Step) -> Result<Self> {
+        Ok(Self { name: step.name(), args: encode(step)? })
+    }
+}
+
+/// Numbers tasks in the order that they are added.
 #[derive(Default)]
 pub struct Builder(pub Graph);
 
 impl Builder {
     pub fn add(
         &mut self,
-        function: &str,
-        args: Bytes,
+        function: &Function<'_>,
         deps: Vec<TaskId>,
         role: Role,
         keep: Keep,
     ) -> TaskId {
         // By place and not by name, since a user's function may share a name with a step.
-        if self.0.kinds.last().is_none_or(|kind| kind.function != function) {
-            self.0.kinds.push(Kind::new(function));
+        if self.0.kinds.last().is_none_or(|kind| kind.function != function.name) {
+            self.0.kinds.push(Kind::new(function.name));
         }
-        let (id, kind) = (TaskId(self.0.tasks.len() as u32), self.0.kinds.len() as u32 - 1);
+        let id = TaskId(self.0.tasks.len() as u32);
+        let kind = self.0.kinds.len() as u32 - 1;
+        let args = function.args.clone();
         self.0.tasks.push(TaskSpec { id, kind, args, deps, role, keep, holders: Vec::new() });
         id
     }
 
-    /// A task that is wanted only by other tasks.
-    fn step(
+    fn add_step(&mut self, step: Step, deps: Vec<TaskId>, keep: Keep) -> Result<TaskId> {
+        Ok(self.add(&Function::step(&step)?, deps, Role::Anywhere, keep))
+    }
+
+    /// Adds a split for each piece, with its `inputs`, and then a task that calls `last` on each
+    /// partition. Gives the latter.
+    pub fn add_exchange(
         &mut self,
-        function: &str,
-        args: &impl serde::Serialize,
-        deps: Vec<TaskId>,
-    ) -> Result<TaskId> {
-        Ok(self.add(function, encode(args)?, deps, Role::Anywhere, Keep::Nothing))
+        planned: &Planned,
+        inputs: impl Fn(PieceId) -> Vec<TaskId>,
+        last: &Function<'_>,
+        keep: Keep,
+    ) -> Result<Vec<TaskId>> {
+        for (id, piece) in (0..).map(PieceId).zip(&planned.pieces) {
+            let split = Function::step(&Step::Split(piece.clone()))?;
+            self.add(
+                &split,
+                inputs(id),
+                Role::Split { exchange: EXCHANGE, piece: id },
+                Keep::Nothing,
+            );
+        }
+        let partitions = (0..planned.plan.partitions()).map(PartitionId);
+        let roles = partitions.map(|partition| Role::Assemble { exchange: EXCHANGE, partition });
+        Ok(roles.map(|role| self.add(last, Vec::new(), role, keep)).collect())
     }
 }
 
-/// What is done with each partition.
-pub struct LastStep<'a> {
-    pub function: &'a str,
-    pub args: Bytes,
-    pub keep: Keep,
-}
-
-/// The job, and the tasks that the client waits for. Those of the parts come first, in order.
-pub fn job(planned: &Planned, last: &LastStep<'_>) -> Result<(JobSpec, Vec<TaskId>)> {
+/// The job, and the tasks that the client waits for. Those of the parts come first, in order. Unless a
+/// side is broadcast, `last` is called on each partition.
+pub fn job(planned: &Planned, last: &Function<'_>, keep: Keep) -> Result<(JobSpec, Vec<TaskId>)> {
     let mut graph = Builder::default();
-    let (wanted, exchanges) = match planned.plan.broadcast_side() {
-        Some(side) => (broadcast(&mut graph, planned, side)?, Vec::new()),
-        None => (exchange(&mut graph, planned, last)?, vec![planned.plan.partitions()]),
+    let mut exchanges = Vec::new();
+    let wanted = if let Some(small_side) = planned.plan.broadcast_side() {
+        add_broadcast_merge(&mut graph, planned, small_side)?
+    } else {
+        exchanges.push(planned.plan.partitions());
+        let bounds = Vec::from_iter(add_bounds(&mut graph, planned)?);
+        graph.add_exchange(planned, |_| bounds.clone(), last, keep)?
     };
-    let (name, plan) = (planned.plan.kind().to_owned(), Some(encode(&planned.plan)?));
-    let patience = Some(crate::client::WORKER_PATIENCE);
-    Ok((
-        JobSpec {
-            name,
-            plan,
-            exchanges,
-            min_workers: 1,
-            patience,
-            required_lanes: Vec::new(),
-            graph: graph.0,
-        },
-        wanted,
-    ))
+    let spec = JobSpec {
+        name: planned.plan.kind().to_owned(),
+        plan: Some(encode(&planned.plan)?),
+        exchanges,
+        min_workers: 1,
+        patience: Some(crate::client::WORKER_PATIENCE),
+        required_lanes: Vec::new(),
+        graph: graph.0,
+    };
+    Ok((spec, wanted))
 }
 
-fn exchange(
-    graph: &mut Builder,
-    Planned { plan, pieces, .. }: &Planned,
-    last: &LastStep<'_>,
-) -> Result<Vec<TaskId>> {
-    let mut bounds = Vec::new();
-    if plan.needs_bounds() {
-        let samples = pieces
-            .iter()
-            .map(|piece| graph.step(SAMPLE, piece, Vec::new()))
-            .collect::<Result<_>>()?;
-        // Kept to the end, so that a piece that is split again after a loss needs no new sample.
-        bounds.push(graph.add(BOUNDS, Bytes::new(), samples, Role::Anywhere, Keep::Result));
+/// Gives the task whose result is the bounds of the partitions, if the plan needs any.
+fn add_bounds(graph: &mut Builder, planned: &Planned) -> Result<Option<TaskId>> {
+    if !planned.plan.needs_bounds() {
+        return Ok(None);
     }
-    for (piece, args) in (0..).zip(pieces) {
-        graph.add(
-            SPLIT,
-            encode(args)?,
-            bounds.clone(),
-            Role::Split { exchange: 0, piece },
-            Keep::Nothing,
-        );
+    let mut samples = Vec::new();
+    for piece in &planned.pieces {
+        samples.push(graph.add_step(Step::Sample(piece.clone()), Vec::new(), Keep::Nothing)?);
     }
-    let assemble = |partition| {
-        graph.add(
-            last.function,
-            last.args.clone(),
-            Vec::new(),
-            Role::Assemble { exchange: 0, partition },
-            last.keep,
-        )
-    };
-    Ok((0..plan.partitions()).map(assemble).collect())
+    // Kept to the end, so that a piece that is split again after a loss needs no new sample.
+    graph.add_step(Step::Bounds, samples, Keep::Result).map(Some)
 }
 
-fn broadcast(
+fn add_broadcast_merge(
     graph: &mut Builder,
-    Planned { plan, pieces, .. }: &Planned,
-    small: usize,
+    planned: &Planned,
+    small_side: usize,
 ) -> Result<Vec<TaskId>> {
-    let of_side = |side| {
-        Vec::<&Piece>::from_iter(
-            (0..)
-                .zip(pieces)
-                .filter(|(number, _)| plan.side_of(*number) == side)
-                .map(|(_, piece)| piece),
-        )
-    };
-    let loads: Vec<_> = of_side(small)
-        .iter()
-        .map(|piece| graph.step(LOAD, piece, Vec::new()))
-        .collect::<Result<_>>()?;
-    let (large, parts) = (of_side(1 - small), plan.partitions() as usize);
-    let share = |part: usize| {
-        &large[(part * large.len()).div_ceil(parts)..((part + 1) * large.len()).div_ceil(parts)]
-    };
-    let probes: Vec<_> = (0..parts)
-        .map(|part| graph.step(PROBE, &(part, share(part)), loads.clone()))
-        .collect::<Result<_>>()?;
-    let mut wanted =
-        Vec::from_iter(probes.iter().map(|probe| {
-            graph.add(REPORT, Bytes::new(), vec![*probe], Role::Anywhere, Keep::Receipt)
-        }));
-    wanted.push(graph.add(
-        TALLY,
-        encode(&loads.len())?,
-        [loads, probes].concat(),
-        Role::Anywhere,
-        Keep::Receipt,
-    ));
+    let mut loads = Vec::new();
+    let mut large = Vec::<Piece>::new();
+    for (number, piece) in (0..).zip(planned.pieces.iter().cloned()) {
+        if planned.plan.side_of(number) == small_side {
+            loads.push(graph.add_step(Step::Load(piece), Vec::new(), Keep::Nothing)?);
+        } else {
+            large.push(piece);
+        }
+    }
+    let parts = planned.plan.partitions();
+    let first_piece_of = |part: u32| (part as usize * large.len()).div_ceil(parts as usize);
+    let mut probes = Vec::new();
+    for part in 0..parts {
+        let pieces = large[first_piece_of(part)..first_piece_of(part + 1)].to_vec();
+        probes.push(graph.add_step(Step::Probe { part, pieces }, loads.clone(), Keep::Nothing)?);
+    }
+    let mut wanted = Vec::new();
+    for probe in &probes {
+        wanted.push(graph.add_step(Step::Report, vec![*probe], Keep::Receipt)?);
+    }
+    let tally = Step::Tally { loads: loads.len() };
+    wanted.push(graph.add_step(tally, [loads, probes].concat(), Keep::Receipt)?);
     Ok(wanted)
 }

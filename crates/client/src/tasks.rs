@@ -57,7 +57,10 @@ impl Client {
     /// begun runs on until it looks at `Call::is_cancelled`.
     pub fn cancel(&self, remotes: &[Remote]) {
         for Remote(held) in remotes {
-            held.job.state.outbox.push(FromClient::CancelTask(held.job.id, held.task));
+            held.job
+                .state
+                .outbox
+                .push(FromClient::CancelTask { job: held.job.id, task: held.task });
         }
     }
 
@@ -83,7 +86,7 @@ impl Client {
             None => Ok(job
                 .insert(
                     JobHandle::submit(
-                        self,
+                        self.0.state.clone(),
                         JobSpec { name: "tasks".to_owned(), ..JobSpec::default() },
                     )
                     .await?,

@@ -6,6 +6,7 @@
 //! [`session`].
 
 mod address;
+mod backend;
 pub mod conformance;
 mod connection;
 mod error;
@@ -20,10 +21,11 @@ mod traits;
 
 pub use address::Address;
 pub use async_trait::async_trait;
+pub use backend::{Backend, Connector, Listener};
 pub use connection::{Connection, Reader, Writer};
 pub use error::{Error, Result};
 pub use limits::Limits;
 pub use message::{Message, decode, encode};
 pub use overhand_buffer::{DeviceBuffer, DeviceMemory, Frame};
 pub use token::Token;
-pub use traits::{Backend, Comm, CommInfo, Connector, Listener, Role, Stream};
+pub use traits::{Comm, CommInfo, Role, Stream};

@@ -2,11 +2,10 @@
 
 use std::task::{Context, Poll};
 
-use async_trait::async_trait;
 use futures_lite::{AsyncRead, AsyncWrite};
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, Connection, Message, Result};
+use crate::{Address, Message, Result};
 
 /// One end of a two-way message channel. Programs use it through a [`Connection`], which makes at
 /// most one read and one write or close at a time.
@@ -31,31 +30,6 @@ pub trait Comm: Send + Sync + 'static {
     /// Ends the comm without waiting. Calls on this side fail with `Aborted`, and on the other
     /// with `PeerLost`. It may be called again.
     fn abort(&self);
-}
-
-/// Accepts comms at one address, until it is dropped.
-#[async_trait]
-pub trait Listener: Send + Sync {
-    /// The address, with the port that was really bound.
-    fn address(&self) -> &Address;
-
-    /// The next peer that completed its handshake. Dropping the future loses none.
-    async fn accept(&self) -> Result<Connection>;
-}
-
-/// Makes comms.
-#[async_trait]
-pub trait Connector: Send + Sync {
-    /// Makes one attempt, which fails with `Unreachable` if another might work. Dropping the future
-    /// abandons it.
-    async fn connect(&self, address: &Address) -> Result<Connection>;
-}
-
-/// Everything that an address scheme stands for.
-#[async_trait]
-pub trait Backend: Connector {
-    /// Starts to listen. Dropping the future leaves nothing bound.
-    async fn listen(&self, address: &Address) -> Result<Box<dyn Listener>>;
 }
 
 /// A reliable byte stream, such as a socket.

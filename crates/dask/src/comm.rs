@@ -11,8 +11,8 @@ use pyo3::prelude::*;
 
 use crate::bell::Bell;
 use crate::buffers::{Received, lend, release_sent};
-use crate::network::{Outcome, Pending};
-use crate::raised;
+use crate::error::raised;
+use crate::pending::Pending;
 
 /// No call waits on this ticket.
 const NOBODY: u64 = 0;
@@ -128,7 +128,7 @@ impl Comm {
         if let Some(ending) = self.ending() {
             overhand_rt::spawn(async move { drop(done.send(ending.await)) }).detach();
         }
-        Pending::new(async { outcome.await.unwrap_or(Err(Error::Aborted)).map(|()| Outcome::Done) })
+        Pending::new(async { outcome.await.unwrap_or(Err(Error::Aborted)).map(|()| true) })
     }
 
     fn abort(&self) {

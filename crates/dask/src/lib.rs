@@ -7,33 +7,18 @@ mod bell;
 #[allow(unsafe_code)]
 mod buffers;
 mod comm;
+mod error;
 mod network;
+mod pending;
 
-use overhand_comm::Error;
 use pyo3::prelude::*;
-
-pyo3::create_exception!(
-    _native,
-    CommError,
-    pyo3::exceptions::PyException,
-    "Its arguments are a kind and a cause."
-);
-
-fn raised(error: Error) -> PyErr {
-    let kind = match error {
-        Error::Refused(_) | Error::Config(_) => "refused",
-        Error::TooLarge(_) => "too large",
-        _ => "ended",
-    };
-    CommError::new_err((kind, error.to_string()))
-}
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add("CommError", module.py().get_type::<CommError>())?;
+    module.add("CommError", module.py().get_type::<error::CommError>())?;
     module.add_class::<bell::Bell>()?;
     module.add_class::<comm::Comm>()?;
     module.add_class::<network::Network>()?;
     module.add_class::<network::Listener>()?;
-    module.add_class::<network::Pending>()
+    module.add_class::<pending::Pending>()
 }

@@ -8,11 +8,10 @@ use overhand_buffer::{BufferMut, Copying, DeviceBuffer, DeviceMemory, OutOfMemor
 use crate::Result;
 use crate::copier::Copier;
 use crate::discover::pin_near;
-use crate::driver::{Context, Device, FAILURE};
+use crate::driver::{Context, Device, FAILURE, Kernels};
 use crate::limits::WORK_SHARE;
 use crate::pinned::Pinned;
 use crate::pool::Pool;
-use crate::work::Kernels;
 
 /// The most that the pool takes of a device's memory.
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -80,6 +80,9 @@ pub struct Context(sys::CUcontext);
 #[derive(Clone, Copy)]
 pub struct Kernel(pub sys::CUfunction);
 
+/// All of our kernels, once they are loaded.
+pub type Kernels = [Kernel; 5];
+
 /// Memory of the device. Dropping it waits for whatever may be using it.
 pub struct Block {
     context: Context,

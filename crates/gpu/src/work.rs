@@ -8,7 +8,7 @@ use arrow_buffer::Buffer;
 use cudarc::driver::sys;
 use overhand_buffer::{DeviceBuffer, DeviceError, DeviceMemory};
 
-use crate::driver::{Kernel, Stream, check};
+use crate::driver::{Stream, check};
 use crate::limits::THREADS;
 use crate::{Gpu, Result};
 
@@ -21,8 +21,6 @@ const PTX: &CStr = match CStr::from_bytes_with_nul(
 
 /// The one failure that may pass.
 pub const FULL: &str = "device memory was full";
-
-pub type Kernels = [Kernel; 5];
 
 /// A kernel with its parameters, which `shuffle.cu` explains.
 pub enum Launch {

@@ -6,14 +6,12 @@ use std::sync::Arc;
 
 use overhand_comm::handshake::{self, Greeted, PeerInfo, Side};
 use overhand_comm::{
-    Address, Backend, CommInfo, Connection, Connector, Error, Listener, Result, Role, Stream,
-    async_trait, session,
+    Address, CommInfo, Connection, Connector, Error, Result, Role, Stream, async_trait, session,
 };
 use overhand_rt::TcpStream;
 use parking_lot::Mutex;
 
 use crate::Settings;
-use crate::listener::SocketListener;
 use crate::upgrade::{Outcome, Upgrader};
 
 /// Reasons for a fallback that are remembered, so that each is a warning only once.
@@ -41,6 +39,10 @@ impl SocketBackend {
     pub fn new(scheme: &'static str, role: Role, settings: Settings) -> Self {
         let upgrader = (scheme == "ucx").then(|| Upgrader::new(&settings));
         Self(Arc::new(Shared { scheme, role, settings, upgrader, warned: Mutex::default() }))
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        self.0.scheme
     }
 
     pub fn settings(&self) -> &Settings {
@@ -138,15 +140,5 @@ impl Connector for SocketBackend {
     async fn connect(&self, address: &Address) -> Result<Connection> {
         let socket = overhand_comm_tcp::dial(address).await?;
         self.start(self.authenticate(socket, Side::Connector).await?).await
-    }
-}
-
-#[async_trait]
-impl Backend for SocketBackend {
-    async fn listen(&self, address: &Address) -> Result<Box<dyn Listener>> {
-        let socket = overhand_comm_tcp::bind(address).await?;
-        let bound = socket.local_addr().map_err(|error| Error::Config(error.to_string()))?;
-        let address = Address::of_socket(self.0.scheme, bound);
-        Ok(Box::new(SocketListener::start(self.clone(), socket, address)))
     }
 }

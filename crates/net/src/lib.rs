@@ -11,7 +11,9 @@ mod pending;
 mod pool;
 mod registry;
 pub mod scheduler_file;
+mod settings;
 mod token_file;
+mod ucx_info;
 #[cfg_attr(not(feature = "ucx"), path = "upgrade/absent.rs")]
 mod upgrade;
 
@@ -21,21 +23,7 @@ pub use link::{DISCARD, Link, Replier, Requests, first_message};
 pub use outbox::Outbox;
 pub use overhand_comm_tcp::{Tls, bind as bind_socket};
 pub use pool::Pool;
-pub use registry::{Registry, Settings};
+pub use registry::Registry;
+pub use settings::Settings;
+pub use ucx_info::UcxInfo;
 pub use upgrade::{describe_ucx, look_for_ucx_last_in, rdma_devices};
-
-/// The UCX library that this process would use.
-#[derive(Debug, Clone, serde::Serialize)]
-#[non_exhaustive]
-pub struct UcxInfo {
-    /// Such as `1.12.1`.
-    pub version: String,
-    /// The file that was loaded.
-    pub path: std::path::PathBuf,
-    /// What it can use on this machine, under the present settings.
-    pub transports: Vec<String>,
-    /// What is wrong with the library or with RDMA here, and what to do about it.
-    #[doc(hidden)]
-    #[serde(skip)]
-    pub advice: Vec<String>,
-}

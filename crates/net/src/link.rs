@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_channel::oneshot;
 use overhand_comm::{CommInfo, Connection, Error, Frame, Message, Reader, Result, Writer};
-use overhand_rt::Task;
+use overhand_rt::{CancelToken, Task};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -38,7 +38,7 @@ pub struct Link<Request, Reply> {
     writer: async_lock::Mutex<Writer>,
     calls: Arc<Mutex<Calls<Reply>>>,
     /// Ends the comm without the writer, whose holder may be waiting for the window.
-    stop: async_channel::Sender<()>,
+    stop: CancelToken,
     _reading: Task<()>,
     _request: PhantomData<fn(Request)>,
 }
@@ -50,15 +50,12 @@ impl<Request: Serialize, Reply: DeserializeOwned + Send + 'static> Link<Request,
         fallback: Option<String>,
     ) -> Self {
         let calls = Arc::new(Mutex::new(Calls { made: 0, waiting: HashMap::new(), failure: None }));
-        let (stop, stopped) = async_channel::bounded(1);
+        let stop = CancelToken::new();
+        let stopped = stop.clone();
         let shared = calls.clone();
         let reading = overhand_rt::spawn(async move {
-            let stopped = async {
-                let _ = stopped.recv().await;
-                Error::Aborted
-            };
-            let error = futures_lite::future::or(stopped, read_replies(&mut reader, &shared)).await;
-            shared.lock().fail(error);
+            let error = stopped.run_until_cancelled(read_replies(&mut reader, &shared)).await;
+            shared.lock().fail(error.unwrap_or(Error::Aborted));
             reader.abort();
         });
         let mut info = writer.info().clone();
@@ -79,7 +76,7 @@ impl<Request: Serialize, Reply: DeserializeOwned + Send + 'static> Link<Request,
     /// Fails every call, at once.
     pub fn abort(&self) {
         self.calls.lock().fail(Error::Aborted);
-        self.stop.close();
+        self.stop.cancel();
     }
 
     /// Sends a request that has no reply. Dropping the future sends all of it or none.

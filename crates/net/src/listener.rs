@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_channel::{Receiver, Sender};
 use futures_lite::{AsyncWriteExt, future};
 use overhand_comm::handshake::{self, Side};
-use overhand_comm::{Address, Connection, Error, Listener, Result, async_trait};
+use overhand_comm::{Address, Backend, Connection, Error, Listener, Result, async_trait};
 use overhand_rt::{Task, TcpListener, TcpStream};
 use rustix::process::{Resource, getrlimit};
 
@@ -16,14 +16,24 @@ use crate::pending::{PendingHandshakes, Place};
 /// The pause after a failed accept, which mostly means that descriptors have run out.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 
-pub struct SocketListener {
+struct SocketListener {
     address: Address,
     ready: Receiver<Connection>,
     _accepting: Task<()>,
 }
 
+#[async_trait]
+impl Backend for SocketBackend {
+    async fn listen(&self, address: &Address) -> Result<Box<dyn Listener>> {
+        let socket = overhand_comm_tcp::bind(address).await?;
+        let bound = socket.local_addr().map_err(|error| Error::Config(error.to_string()))?;
+        let address = Address::of_socket(self.scheme(), bound);
+        Ok(Box::new(SocketListener::start(self.clone(), socket, address)))
+    }
+}
+
 impl SocketListener {
-    pub fn start(backend: SocketBackend, socket: TcpListener, address: Address) -> Self {
+    fn start(backend: SocketBackend, socket: TcpListener, address: Address) -> Self {
         let (sender, ready) = async_channel::bounded(1);
         Self { address, ready, _accepting: overhand_rt::spawn(accept(backend, socket, sender)) }
     }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use async_channel::{Receiver, Sender};
-use futures_lite::future;
 use overhand_comm::{Error, Message, Result, Writer};
+use overhand_rt::CancelToken;
 use parking_lot::Mutex;
 use serde::Serialize;
 
@@ -16,34 +16,31 @@ const MAX_BATCH: usize = 1024;
 /// A queue in front of a comm. Each message on the comm is a list of what was queued.
 pub struct Outbox<T> {
     queue: Arc<Mutex<Vec<T>>>,
+    /// Wakes the writer when there is something to send.
     bell: Sender<()>,
-    overflow: Sender<()>,
+    overflow: CancelToken,
 }
 
 impl<T: Serialize + Send + Sync + 'static> Outbox<T> {
     /// The outbox, and the future that empties it. That closes the comm once the outbox is closed
     /// or dropped; dropping the future aborts the comm.
     pub fn new(writer: Writer) -> (Self, impl Future<Output = Result<()>> + Send) {
-        let ((bell, rung), (overflow, overflowed)) =
-            (async_channel::bounded(1), async_channel::bounded(1));
-        let queue = Arc::<Mutex<Vec<T>>>::default();
-        let give_up = async move {
-            if overflowed.recv().await.is_err() {
-                return future::pending().await;
-            }
-            Err(Error::Stalled("the peer has stopped reading".to_owned()))
+        let (bell, rung) = async_channel::bounded(1);
+        let outbox = Self { queue: Arc::default(), bell, overflow: CancelToken::new() };
+        let overflow = outbox.overflow.clone();
+        let delivering = deliver(writer, outbox.queue.clone(), rung);
+        let writing = async move {
+            let outcome = overflow.run_until_cancelled(delivering).await;
+            outcome.unwrap_or(Err(Error::Stalled("the peer has stopped reading".to_owned())))
         };
-        (
-            Self { queue: queue.clone(), bell, overflow },
-            future::or(give_up, deliver(writer, queue, rung)),
-        )
+        (outbox, writing)
     }
 
     /// Queues messages. If the comm has failed they are dropped: its reader reports that.
     pub fn extend(&self, messages: impl IntoIterator<Item = T>) {
         let mut queue = self.queue.lock();
         if queue.len() > MAX_QUEUED {
-            let _ = self.overflow.try_send(());
+            self.overflow.cancel();
         } else if !self.bell.is_closed() {
             queue.extend(messages);
         }

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use async_channel::{Receiver, Sender};
+use overhand_rt::{CancelOnDrop, CancelToken};
 use parking_lot::Mutex;
 
 pub struct PendingHandshakes {
@@ -23,8 +23,8 @@ struct State {
     arrivals: u64,
     /// The places of strangers, and of peers that are moving onto UCX or waiting to be accepted.
     taken: usize,
-    /// Each host's strangers, in order of arrival. Dropping a sender evicts one.
-    strangers: HashMap<IpAddr, BTreeMap<u64, Sender<()>>>,
+    /// Each host's strangers, in order of arrival. Removing an entry evicts one.
+    strangers: HashMap<IpAddr, BTreeMap<u64, CancelOnDrop>>,
 }
 
 /// One handshake's place. Dropping it frees the place.
@@ -33,7 +33,7 @@ pub struct Place {
     host: IpAddr,
     arrival: u64,
     is_proved: bool,
-    eviction: Receiver<()>,
+    eviction: CancelToken,
 }
 
 impl PendingHandshakes {
@@ -51,8 +51,8 @@ impl PendingHandshakes {
         state.taken += 1;
         state.arrivals += 1;
         let arrival = state.arrivals;
-        let (sender, eviction) = async_channel::bounded(1);
-        state.strangers.entry(host).or_default().insert(arrival, sender);
+        let eviction = CancelToken::new();
+        state.strangers.entry(host).or_default().insert(arrival, eviction.cancel_on_drop());
         Some(Place { pending: self.clone(), host, arrival, is_proved: false, eviction })
     }
 }
@@ -81,7 +81,7 @@ impl State {
 impl Place {
     /// Waits until the place has been given to a newcomer.
     pub async fn evicted(&self) {
-        let _ = self.eviction.recv().await;
+        self.eviction.cancelled().await;
     }
 
     /// Keeps the place for good, now that the peer has proved the token. If it has just been given
@@ -119,7 +119,7 @@ mod tests {
         let [mut proved, oldest, mut younger] = [1, 2, 3].map(|n| pending.admit(host(n)).unwrap());
         proved.keep();
         let mut newcomer = pending.admit(host(4)).unwrap();
-        assert!(oldest.eviction.is_closed() && !younger.eviction.is_closed());
+        assert!(oldest.eviction.is_cancelled() && !younger.eviction.is_cancelled());
         drop(oldest);
         younger.keep();
         newcomer.keep();
@@ -133,7 +133,7 @@ mod tests {
         let pending = PendingHandshakes::new(4);
         let distant = pending.admit(host(1)).unwrap();
         let flood = Vec::from_iter((0..100).map(|_| pending.admit(host(2)).unwrap()));
-        assert!(!distant.eviction.is_closed());
-        assert_eq!(flood.iter().filter(|place| !place.eviction.is_closed()).count(), 3);
+        assert!(!distant.eviction.is_cancelled());
+        assert_eq!(flood.iter().filter(|place| !place.eviction.is_cancelled()).count(), 3);
     }
 }

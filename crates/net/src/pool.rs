@@ -9,6 +9,7 @@ use futures_lite::future;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use overhand_comm::{Address, Error, Result};
+use overhand_rt::{CancelOnDrop, CancelToken};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -33,8 +34,8 @@ type Dial<T> = Shared<BoxFuture<'static, Result<Arc<T>>>>;
 
 struct Entry<Request, Reply> {
     link: Dial<Link<Request, Reply>>,
-    /// Closing it ends a dial that is under way.
-    dialling: async_channel::Sender<()>,
+    /// Ends a dial that is under way when the entry goes.
+    _dialling: CancelOnDrop,
     history: UcxHistory,
 }
 
@@ -61,6 +62,8 @@ impl UcxHistory {
 
 /// Links to peers, by address.
 pub struct Pool<Request, Reply> {
+    /// The worker whose links these are, for the log. A client has no name.
+    worker: Option<Arc<str>>,
     registry: Registry,
     patience: Duration,
     turns: Arc<Semaphore>,
@@ -75,11 +78,18 @@ where
     /// A pool whose dials go on for `patience`.
     pub fn new(registry: Registry, patience: Duration) -> Self {
         Self {
+            worker: None,
             registry,
             patience,
             turns: Arc::new(Semaphore::new(DIALS_AT_ONCE)),
             entries: DashMap::new(),
         }
+    }
+
+    /// Has the log name the worker whose links these are.
+    #[doc(hidden)]
+    pub fn of_worker(self, name: Arc<str>) -> Self {
+        Self { worker: Some(name), ..self }
     }
 
     /// The link to a peer. Callers share one dial, which goes on if they drop their futures.
@@ -97,6 +107,7 @@ where
                 None => None,
             };
             if let Some((error, on_ucx)) = failure {
+                tracing::debug!(worker = self.worker.as_deref(), peer = %address, %error, "a link has ended");
                 let mut history = entry.history.clone();
                 if on_ucx && self.registry.fallback {
                     history.on_failure(&error);
@@ -114,7 +125,7 @@ where
     /// Ends the link to a peer that is known to be gone, and fails all calls on it.
     pub fn evict(&self, address: &Address) {
         if let Some((_, entry)) = self.entries.remove(address) {
-            entry.dialling.close();
+            tracing::debug!(worker = self.worker.as_deref(), peer = %address, "a link is cut");
             overhand_rt::spawn(entry.link.map(|link| _ = link.inspect(|link| link.abort())))
                 .detach();
         }
@@ -138,8 +149,10 @@ where
         }
         let patience =
             if address.scheme == "ucx" { patience.saturating_add(FALLBACK_TIME) } else { patience };
-        let (dialling, evicted) = async_channel::bounded(1);
-        let turns = self.turns.clone();
+        let evicted = CancelToken::new();
+        let dialling = evicted.cancel_on_drop();
+        let (turns, worker, peer) = (self.turns.clone(), self.worker.clone(), address.to_string());
+        tracing::debug!(worker = worker.as_deref(), peer, "a link is being dialled");
         let dial = async move {
             let turn = match turns.try_acquire_arc() {
                 Some(turn) => turn,
@@ -157,10 +170,11 @@ where
             future::or(registry.connect(&address, patience), give_way).await
         };
         let link = overhand_rt::spawn(async move {
-            let evicted = evicted.recv().map(|_| Err(Error::Aborted));
-            let connection = future::or(evicted, dial).await?;
+            let connection = evicted.run_until_cancelled(dial).await.ok_or(Error::Aborted)??;
+            let transport = &connection.info().transport;
+            tracing::debug!(worker = worker.as_deref(), peer, transport, "a link is up");
             Ok(Arc::new(Link::new(connection, fallback)))
         });
-        Entry { link: link.boxed().shared(), dialling, history }
+        Entry { link: link.boxed().shared(), _dialling: dialling, history }
     }
 }

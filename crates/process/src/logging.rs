@@ -1,12 +1,13 @@
 //! Sets a program up: its log on standard error, its panics and its descriptor limit.
 
 use std::borrow::Cow;
-use std::fmt::{self, Write as _};
+use std::fmt;
 use std::io::Write as _;
 use std::sync::OnceLock;
 use std::time::SystemTime;
 
 use rustix::process::{Resource, getrlimit, setrlimit};
+use serde_json::Value;
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
@@ -92,14 +93,15 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         .collect()
 }
 
+/// Writes each event as one line, of text or of JSON.
 struct Lines {
     timed: bool,
 }
 
 impl<S: Subscriber> Layer<S> for Lines {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let mut message = Message(String::new());
-        event.record(&mut message);
+        let mut entry = Entry::default();
+        event.record(&mut entry);
         let level = match *event.metadata().level() {
             Level::ERROR => "error",
             Level::WARN => "warning",
@@ -107,16 +109,12 @@ impl<S: Subscriber> Layer<S> for Lines {
             _ => "debug",
         };
         let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-        let line = match () {
-            () if logs_json() => {
-                let pid = std::process::id();
-                format!(
-                    "{}\n",
-                    serde_json::json!({ "time": time, "level": level, "pid": pid, "message": message.0 })
-                )
-            }
-            () if self.timed => format!("{time} {level}: {}\n", printable(&message.0)),
-            () => format!("{level}: {}\n", printable(&message.0)),
+        let line = if logs_json() {
+            format!("{}\n", entry.json(&time, level))
+        } else if self.timed {
+            format!("{time} {level}: {}\n", printable(&entry.text()))
+        } else {
+            format!("{level}: {}\n", printable(&entry.text()))
         };
         let mut write = || _ = std::io::stderr().write_all(line.as_bytes());
         match ROUTE.get() {
@@ -126,11 +124,48 @@ impl<S: Subscriber> Layer<S> for Lines {
     }
 }
 
-struct Message(String);
+/// What an event says: a message, and fields such as its job and worker.
+#[derive(Default)]
+struct Entry {
+    message: String,
+    fields: Vec<(&'static str, Value)>,
+}
 
-impl Visit for Message {
-    fn record_debug(&mut self, _: &Field, value: &dyn fmt::Debug) {
-        let _ = write!(self.0, "{value:?}");
+impl Entry {
+    /// The message, and then each field as `name=value`, with text in quotes.
+    fn text(&self) -> String {
+        let fields = self.fields.iter().map(|(name, value)| format!(" {name}={value}"));
+        self.message.clone() + &fields.collect::<String>()
+    }
+
+    fn json(self, time: &str, level: &str) -> Value {
+        let pid = std::process::id();
+        let mut line = serde_json::json!({ "time": time, "level": level, "pid": pid, "message": self.message });
+        for (name, value) in self.fields {
+            line[name] = value;
+        }
+        line
+    }
+}
+
+impl Visit for Entry {
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        let text = format!("{value:?}");
+        if field.name() == "message" {
+            self.message = text;
+        } else {
+            // Ids are logged through `Display`, and are numbers as they are in a status.
+            let value = text.parse::<u64>().map_or(Value::String(text), Value::from);
+            self.fields.push((field.name(), value));
+        }
+    }
+
+    fn record_str(&mut self, field: &Field, value: &str) {
+        self.fields.push((field.name(), value.into()));
+    }
+
+    fn record_bool(&mut self, field: &Field, value: bool) {
+        self.fields.push((field.name(), value.into()));
     }
 }
 

@@ -10,12 +10,27 @@ use crate::{ClusterStatus, Failure, Graph, JobId, JobSpec, JobStatus, Peer, RunI
 /// From a client to the scheduler.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum FromClient {
-    /// Gets one [`ToClient::Answer`] with the same number.
-    Ask(u64, Question),
-    /// The client no longer wants this result.
-    Release(JobId, TaskId),
+    /// Gets one [`ToClient::Answer`].
+    Ask {
+        /// Comes back in the answer.
+        number: u64,
+        /// What is asked.
+        question: Question,
+    },
+    /// The client no longer wants a result.
+    Release {
+        /// The job.
+        job: JobId,
+        /// The task that makes the result.
+        task: TaskId,
+    },
     /// Fails a task and its dependants, and frees its result.
-    CancelTask(JobId, TaskId),
+    CancelTask {
+        /// The job.
+        job: JobId,
+        /// The task.
+        task: TaskId,
+    },
     /// Gives the comm something to deliver, so that a stalled scheduler is noticed.
     Heartbeat,
 }
@@ -26,7 +41,12 @@ pub enum Question {
     /// Starts a job, which ends at the latest with the client's comm.
     Submit(Box<JobSpec>),
     /// Adds all the tasks to one of the client's jobs, or none.
-    Extend(JobId, Graph),
+    Extend {
+        /// The job.
+        job: JobId,
+        /// The tasks.
+        graph: Graph,
+    },
     /// Ends one of the client's jobs as done. From then on its files are the client's alone.
     Finish(JobId),
     /// Cancels any client's job.
@@ -36,7 +56,10 @@ pub enum Question {
     /// Describes it as the dashboard does.
     Overview,
     /// Has a worker hand its data over and exit. The answer comes once it has left.
-    Retire(String),
+    Retire {
+        /// The worker's name or address.
+        worker: String,
+    },
     /// Stops the scheduler and all workers.
     Shutdown,
 }
@@ -46,8 +69,13 @@ pub enum Question {
 pub enum Answer {
     /// It is done.
     Done,
-    /// The job is accepted, with this many tasks.
-    Accepted(JobId, u32),
+    /// The job is accepted.
+    Accepted {
+        /// Its id.
+        job: JobId,
+        /// How many tasks it began with.
+        tasks: u32,
+    },
     /// The job's last status.
     Finished(Box<JobStatus>),
     /// The worker has left.
@@ -64,21 +92,47 @@ pub enum Answer {
 /// From the scheduler to a client.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum ToClient {
+    /// The first and last message: why the client cannot use the cluster.
+    Refused(String),
     /// Answers [`FromClient::Ask`].
-    Answer(u64, Result<Answer, Failure>),
+    Answer {
+        /// The question's number.
+        number: u64,
+        /// The answer, or why there is none.
+        answer: Result<Answer, Failure>,
+    },
     /// News of a task that the client wants.
-    Task(JobId, TaskId, TaskNews),
+    Task {
+        /// The job.
+        job: JobId,
+        /// The task.
+        task: TaskId,
+        /// What has become of it.
+        news: TaskNews,
+    },
     /// A job has moved on.
     Progress(Box<JobStatus>),
     /// A job has failed, or was cancelled.
-    Ended(JobId, Failure),
+    Ended {
+        /// The job.
+        job: JobId,
+        /// Why.
+        failure: Failure,
+    },
 }
 
 /// What has become of a task.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum TaskNews {
-    /// Its result, of this size, can be fetched. This comes again if the result moves.
-    Held(RunId, u64, Arc<Peer>),
+    /// Its result can be fetched. This comes again if the result moves.
+    Held {
+        /// The attempt that made it.
+        run: RunId,
+        /// Its size.
+        bytes: u64,
+        /// A worker that has it.
+        holder: Arc<Peer>,
+    },
     /// It has no result yet, or has lost it.
     Pending,
     /// The receipt of the attempt that counts.

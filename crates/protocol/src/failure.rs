@@ -39,6 +39,19 @@ pub mod code {
     pub const INTERNAL: &str = "internal";
 }
 
+/// What can be done about a failure. Control flow goes by this, and never by a code's text.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Class {
+    /// The same work would fail again, wherever it ran.
+    Permanent,
+    /// The work was sound, and may succeed if it is simply done again.
+    TryAgain,
+    /// This worker cannot do the work, but another may.
+    TryElsewhere,
+    /// Nobody wants the work any more.
+    Cancelled,
+}
+
 /// What went wrong, and where.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
@@ -60,6 +73,23 @@ impl Failure {
     /// A failure that concerns no particular worker or file.
     pub fn new(code: &str, message: impl Display) -> Self {
         Self { code: code.to_owned(), message: message.to_string(), worker: None, path: None }
+    }
+
+    /// What can be done about it.
+    #[doc(hidden)]
+    pub fn class(&self) -> Class {
+        match self.code.as_str() {
+            code::CLUSTER_LOST => Class::TryAgain,
+            code::NO_ROOM => Class::TryElsewhere,
+            code::CANCELLED => Class::Cancelled,
+            _ => Class::Permanent,
+        }
+    }
+
+    /// The same failure, with a message that starts by saying what was being done.
+    #[doc(hidden)]
+    pub fn context(self, doing: impl Display) -> Self {
+        Self { message: format!("{doing}: {}", self.message), ..self }
     }
 
     /// The same failure, about a file or folder.

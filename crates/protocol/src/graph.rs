@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{TaskId, WorkerId};
+use crate::{ExchangeId, PartitionId, PieceId, TaskId, WorkerId};
 
 /// Amounts of named things, such as `GPU=1`.
 pub type Resources = BTreeMap<String, u32>;
@@ -90,17 +90,17 @@ pub enum Role {
     On(WorkerId),
     /// Anywhere. It pushes shards to the exchange's owners, and has no result.
     Split {
-        /// An index into the job's exchanges.
-        exchange: u32,
+        /// The exchange.
+        exchange: ExchangeId,
         /// Its place in the input. An exchange's pieces are listed in order, from 0.
-        piece: u32,
+        piece: PieceId,
     },
     /// On the partition's owner, once every split has delivered.
     Assemble {
-        /// An index into the job's exchanges.
-        exchange: u32,
+        /// The exchange.
+        exchange: ExchangeId,
         /// Each has one such task.
-        partition: u32,
+        partition: PartitionId,
     },
     /// Nowhere: the client puts its result on the task's holders, under
     /// [`scattered_run`](crate::peer::scattered_run).

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Failure, JobId, Peer, RunId, TaskId, WorkerId};
+use crate::{
+    Epoch, ExchangeId, Failure, JobId, PartitionId, Peer, PieceId, RunId, TaskId, WorkerId,
+};
 
 /// The name of data that a client scatters. It is apart from every run that a scheduler names.
 pub fn scattered_run(job: JobId, task: TaskId) -> RunId {
@@ -25,11 +27,21 @@ pub enum Request {
         bytes: u64,
     },
     /// Spends a credit on one frame of shards. It has no reply.
-    Push(u64, Parcel),
+    Push {
+        /// The number that [`Reply::Credit`] gave.
+        credit: u64,
+        /// What the frame holds.
+        parcel: Parcel,
+    },
     /// Ends a piece. The reply says that all its shards are stored.
     Seal(Seal),
-    /// Gets results, one in each frame of the reply, for a worker or a client.
-    Fetch(Option<WorkerId>, Vec<RunId>),
+    /// Gets results, one in each frame of the reply.
+    Fetch {
+        /// The worker that asks, or `None` for a client.
+        from: Option<WorkerId>,
+        /// The runs that made the results.
+        results: Vec<RunId>,
+    },
     /// Brings one frame of scattered data. The reply says that all the listed workers have it.
     Put(Chunk),
     /// Gets the log of transfers.
@@ -42,7 +54,10 @@ pub enum Reply {
     /// It is done.
     Done,
     /// A credit, to spend on the same comm.
-    Credit(u64),
+    Credit {
+        /// Names it in the push.
+        number: u64,
+    },
     /// One entry for each peer.
     Transfers(Vec<TransferLog>),
     /// The worker no longer has the job or the result.
@@ -91,11 +106,11 @@ pub struct Origin {
     /// The job.
     pub job: JobId,
     /// The exchange.
-    pub exchange: u32,
+    pub exchange: ExchangeId,
     /// The piece.
-    pub piece: u32,
+    pub piece: PieceId,
     /// The epoch of the owners that the sender used.
-    pub epoch: u32,
+    pub epoch: Epoch,
 }
 
 /// Describes a frame of shards.
@@ -105,8 +120,32 @@ pub struct Parcel {
     pub origin: Origin,
     /// Their batch within the piece.
     pub batch: u32,
-    /// Each shard's partition, rows and bytes, in the frame's order.
-    pub shards: Vec<(u32, u32, u64)>,
+    /// The shards, in the frame's order.
+    pub shards: Vec<ShardHeader>,
+}
+
+/// Describes one shard of a frame. A frame may have thousands, so this is encoded without its names.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(from = "(PartitionId, u32, u64)", into = "(PartitionId, u32, u64)")]
+pub struct ShardHeader {
+    /// The partition that its rows belong to.
+    pub partition: PartitionId,
+    /// Its rows.
+    pub rows: u32,
+    /// Its length in the frame.
+    pub bytes: u64,
+}
+
+impl From<(PartitionId, u32, u64)> for ShardHeader {
+    fn from((partition, rows, bytes): (PartitionId, u32, u64)) -> Self {
+        Self { partition, rows, bytes }
+    }
+}
+
+impl From<ShardHeader> for (PartitionId, u32, u64) {
+    fn from(header: ShardHeader) -> Self {
+        (header.partition, header.rows, header.bytes)
+    }
 }
 
 /// What a piece sent to one owner in all.
@@ -115,5 +154,5 @@ pub struct Seal {
     /// The piece.
     pub origin: Origin,
     /// Each of the owner's partitions that the run covered, with its rows, which may be 0.
-    pub rows: Vec<(u32, u64)>,
+    pub rows: Vec<(PartitionId, u64)>,
 }

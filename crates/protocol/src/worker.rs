@@ -8,7 +8,11 @@ use bytes::Bytes;
 use overhand_comm::Address;
 use serde::{Deserialize, Serialize};
 
-use crate::{Failure, JobId, Peer, Resources, RunId, TaskId, Traffic, WorkerId};
+use crate::overview::Vitals;
+use crate::{
+    Epoch, ExchangeId, Failure, HandOverId, JobId, PartitionId, Peer, PieceId, Resources, RunId,
+    TaskId, Traffic, WorkerId,
+};
 
 /// The longest receipt: it passes through the scheduler, which carries no data.
 pub const MAX_RECEIPT_BYTES: usize = 1024;
@@ -41,11 +45,18 @@ pub struct WorkerInfo {
 /// From the scheduler to a worker.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum ToWorker {
-    /// The first message: the worker's id, and how often it must be heard.
-    Welcome(WorkerId, Duration),
-    /// The first and last message: why the worker cannot join.
+    /// The first message.
+    Welcome {
+        /// The worker's id, for as long as this comm lasts.
+        id: WorkerId,
+        /// How often the scheduler must hear from it.
+        heartbeat: Duration,
+    },
+    /// The first and last message: why the worker can never join this scheduler.
     Refused(String),
-    /// Gets one [`FromWorker::Ready`].
+    /// The first and last message: why the worker cannot join now. It may try again.
+    NotAdmitted(String),
+    /// Gets one [`FromWorker::Ready`] or [`FromWorker::Withdrawn`].
     StartJob(Arc<JobStart>),
     /// Drop all that belongs to the job.
     EndJob {
@@ -55,19 +66,34 @@ pub enum ToWorker {
         abandoned: bool,
     },
     /// The owners of one of a job's exchanges, for the splits that follow.
-    Owners(JobId, u32, Arc<Owners>),
+    Owners {
+        /// The job.
+        job: JobId,
+        /// The exchange.
+        exchange: ExchangeId,
+        /// Who owns its partitions now.
+        owners: Arc<Owners>,
+    },
     /// Gets one [`FromWorker::Finished`], whatever happens.
     Run(Run),
     /// Stop this run, or free its result.
     Release(RunId),
     /// Drop this run if it has not started: another worker is idle.
     Revoke(RunId),
-    /// Gets a [`FromWorker::Pong`] with the same number.
-    Ping(u64),
+    /// Asks for a sign of life.
+    Ping {
+        /// Comes back in the [`FromWorker::Pong`].
+        number: u64,
+    },
     /// A worker has left the cluster. Wait for nothing from it.
     PeerGone(Arc<Peer>),
-    /// Fetch these results of a job from a worker that is leaving.
-    Copy(JobId, Vec<Input>),
+    /// Fetch results from a worker that is leaving.
+    Copy {
+        /// Their job.
+        job: JobId,
+        /// The results.
+        results: Vec<Input>,
+    },
     /// Gets one [`FromWorker::HandedOver`], unless the job has ended.
     HandOver(Box<HandOver>),
     /// The worker is leaving. [`Stop`](Self::Stop) follows once others have its data.
@@ -76,21 +102,29 @@ pub enum ToWorker {
     Stop,
 }
 
-/// An order to pass partitions, as far as they have come, to their next owner.
+/// An order to pass partitions, with the shards that have come so far, to their next owner.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct HandOver {
     /// The job.
     pub job: JobId,
     /// The exchange.
-    pub exchange: u32,
+    pub exchange: ExchangeId,
+    /// Names the order within its exchange.
+    pub id: HandOverId,
     /// The present epoch.
-    pub epoch: u32,
-    /// Names the order within its job.
-    pub number: u64,
+    pub epoch: Epoch,
     /// The next owner.
-    pub heir: Arc<Peer>,
+    pub to: Arc<Peer>,
     /// In order.
-    pub partitions: Vec<u32>,
+    pub partitions: Vec<PartitionId>,
+}
+
+impl HandOver {
+    /// The message that ends the order.
+    pub fn report(&self, succeeded: bool, traffic: Traffic) -> FromWorker {
+        let Self { job, exchange, id, .. } = *self;
+        FromWorker::HandedOver { job, exchange, id, succeeded, traffic: Box::new(traffic) }
+    }
 }
 
 /// What a worker needs before it takes part in a job.
@@ -109,14 +143,23 @@ pub struct JobStart {
 /// Who owns each partition of an exchange.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Owners {
-    /// Counts changes of owners, from 1.
-    pub epoch: u32,
+    /// The present epoch.
+    pub epoch: Epoch,
     /// The owners.
     pub peers: Vec<Arc<Peer>>,
     /// For each partition, an index into `peers`; past its end if nobody needs the partition.
     pub owner: Vec<u32>,
     /// For each partition, the epoch at which it got its owner.
-    pub since: Vec<u32>,
+    pub since: Vec<Epoch>,
+}
+
+impl Owners {
+    /// For each partition, the index into `peers` that a piece must send it to, if the piece was last
+    /// `delivered` in that epoch. It is past their end where the owner has the piece's rows already.
+    pub fn destinations(&self, delivered: Epoch) -> impl Iterator<Item = u32> {
+        let partitions = self.owner.iter().zip(&self.since);
+        partitions.map(move |(owner, since)| if *since > delivered { *owner } else { u32::MAX })
+    }
 }
 
 /// One attempt at a task.
@@ -160,65 +203,127 @@ pub struct Input {
 /// A run's part in an exchange.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ExchangeStep {
-    /// Send a piece's shards, for the partitions that got their owner after `delivered`.
-    Split {
-        /// The exchange.
-        exchange: u32,
-        /// The piece.
-        piece: u32,
-        /// The epoch under which the piece was last delivered, or 0.
-        delivered: u32,
-        /// An earlier attempt may have sent these rows already.
-        again: bool,
-    },
+    /// Send a piece's shards.
+    Split(SplitStep),
     /// Take a partition's shards.
-    Assemble {
-        /// The exchange.
-        exchange: u32,
-        /// The partition.
-        partition: u32,
-        /// How many pieces must have been delivered.
-        pieces: u32,
-        /// The present epoch. Shards that were sent under it, or earlier, are late from now on.
-        epoch: u32,
-    },
+    Assemble(AssembleStep),
+}
+
+/// Which shards a split sends: those of the partitions that got their owner after `delivered`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SplitStep {
+    /// The exchange.
+    pub exchange: ExchangeId,
+    /// The piece.
+    pub piece: PieceId,
+    /// The epoch in which the piece was last delivered, or [`Epoch::NONE`].
+    pub delivered: Epoch,
+    /// An earlier attempt may have sent these rows already.
+    pub is_repeat: bool,
+}
+
+/// Which shards an assemble takes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AssembleStep {
+    /// The exchange.
+    pub exchange: ExchangeId,
+    /// The partition.
+    pub partition: PartitionId,
+    /// How many pieces must have been delivered.
+    pub pieces: u32,
+    /// The present epoch. Shards that were sent in it, or earlier, are late from now on.
+    pub epoch: Epoch,
 }
 
 /// From a worker to the scheduler.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum FromWorker {
-    /// The worker lives, and holds this many bytes in memory.
-    Heartbeat(u64),
+    /// The worker lives.
+    Heartbeat {
+        /// The results and shards in its memory.
+        bytes_held: u64,
+    },
     /// What else the dashboard shows of it.
-    Vitals(Box<crate::overview::Vitals>),
+    Vitals(Box<Vitals>),
     /// Answers [`ToWorker::Ping`].
-    Pong(u64),
-    /// The worker has spilled this many more bytes for a job.
-    Spilled(JobId, u64),
-    /// Whether the worker can take part in the job. It may say later that it no longer can.
-    Ready(JobId, Result<(), Failure>),
-    /// A run has ended, after this many seconds of work.
-    Finished(RunId, Outcome, f32),
+    Pong {
+        /// The ping's number.
+        number: u64,
+    },
+    /// The worker has written to its spill files.
+    Spilled {
+        /// The job whose data it was.
+        job: JobId,
+        /// The bytes since the last such message.
+        bytes: u64,
+    },
+    /// The worker can take part in the job.
+    Ready(JobId),
+    /// The worker cannot take part in a job, or no longer can.
+    Withdrawn {
+        /// The job.
+        job: JobId,
+        /// Why not.
+        cause: Box<Failure>,
+    },
+    /// A run has ended.
+    Finished {
+        /// The run.
+        run: RunId,
+        /// How it ended.
+        outcome: Outcome,
+        /// How long it took.
+        seconds: f32,
+    },
     /// The worker wants to retire.
     Leaving,
-    /// A job's order of this number has ended: whether the heir has everything, and what was sent.
-    HandedOver(JobId, u64, bool, Box<Traffic>),
+    /// A [`HandOver`] has ended.
+    HandedOver {
+        /// Its job.
+        job: JobId,
+        /// Its exchange.
+        exchange: ExchangeId,
+        /// Its id.
+        id: HandOverId,
+        /// The next owner has every shard.
+        succeeded: bool,
+        /// What was sent.
+        traffic: Box<Traffic>,
+    },
     /// The worker has a copy of a result.
-    Holding(JobId, TaskId, RunId),
+    Holding {
+        /// The result's job.
+        job: JobId,
+        /// Its task.
+        task: TaskId,
+        /// The attempt that made it.
+        run: RunId,
+    },
 }
 
 /// How a run ended.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Outcome {
-    /// The worker holds its result, of this size.
-    Stored(u64),
+    /// The worker holds its result.
+    Stored {
+        /// The result's size.
+        bytes: u64,
+    },
     /// See [`Keep::Receipt`](crate::Keep::Receipt).
     Receipt(Bytes),
-    /// A split has delivered to every owner, except those listed.
-    Sent(Box<Traffic>, Vec<WorkerId>),
-    /// An input could not be had from this worker.
-    Blocked(WorkerId),
-    /// It was released or revoked.
+    /// A split has sent its piece.
+    Sent {
+        /// What went to other workers.
+        traffic: Box<Traffic>,
+        /// The owners that did not take all their shards.
+        unreachable: Vec<WorkerId>,
+    },
+    /// An input could not be fetched.
+    Blocked {
+        /// The worker that has it.
+        holder: WorkerId,
+    },
+    /// It was released or revoked, or it should run elsewhere.
     Dropped,
     /// It failed, and would fail anywhere.
     Failed(Box<Failure>),

@@ -1,5 +1,6 @@
 //! Tasks, timers and sockets. No other crate names the async runtime, so it can be replaced here.
 
+mod cancel;
 mod net;
 
 use std::future::Future;
@@ -8,6 +9,8 @@ use std::sync::Once;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+#[doc(hidden)]
+pub use cancel::{CancelOnDrop, CancelToken};
 pub use net::{Readiness, TcpListener, TcpStream, resolve};
 
 /// Async threads only move bytes. Many workers share a machine, so each starts few.

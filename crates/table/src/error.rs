@@ -119,3 +119,18 @@ pub(crate) fn decoding_as<T, E: Display>(
     let cause = cause.replace("Parquet argument error: ", "").replace("Parquet error: ", "");
     Err(ErrorKind::InputDamaged.at(path, format!("is damaged, or is not {format}: {cause}")))
 }
+
+pub(crate) fn unreadable(path: &Path, error: &std::io::Error) -> Error {
+    ErrorKind::InputMissing.at(
+        path,
+        match error.kind() {
+            std::io::ErrorKind::NotFound => "does not exist".to_owned(),
+            _ => format!("cannot be read: {error}"),
+        },
+    )
+}
+
+/// A task's arguments are not what the plan allows. Only a fault in Overhand can cause that.
+pub(crate) fn malformed() -> Error {
+    ErrorKind::Internal.says("a task does not fit its job's plan")
+}

@@ -3,29 +3,49 @@
 //! Between reading and writing, columns have *plain* types (see [`TableSchema`]), and rows travel
 //! as *shards*: one buffer for the rows of one batch that belong to one partition.
 
+// Imports go down this list, and never up.
+//
+//   plan, preview, synthetic   a job's stage and steps; the start of a table; tables for benchmarks
+//   partitioner, operator      where each row goes; what is done with a partition
+//   output                     parts, and their commit
+//   input, held                tables in files; tables that workers hold
+//   scratch, shard, schema     rows outside memory; rows on their way; their types
+//   storage                    all access to files
 mod cut;
 mod error;
+mod format;
 mod hash;
+mod held;
 mod input;
-mod job;
+mod keys;
 pub mod limits;
+mod operator;
 mod output;
+mod partitioner;
+mod piece;
+mod plan;
 mod preview;
 mod schema;
 mod scratch;
 mod shard;
+mod sink;
+mod storage;
 pub mod synthetic;
 
 pub use error::{Error, ErrorKind, Result};
+pub use format::{Compression, Format};
 #[doc(hidden)]
 pub use input::Dialect;
-pub use input::{Batches, Input, InputFormat, Piece, Quotes, Source, Table, parse_type};
-pub use job::{
-    Broadcast, Counts, Engine, Explanation, How, MergeOptions, Planned, Query, Route, Routed, Sink,
-    Splitter, TablePlan,
-};
-pub use output::{Compression, Format, OutputPlan, PartReceipt, PartWriter, Staging};
+pub use input::{Batches, Input, InputFormat, Quotes, Source, Table, parse_type};
+pub use operator::join::{How, MergeOptions};
+pub use output::{OutputPlan, PartReceipt, PartWriter, Staging};
+pub use partitioner::{Route, Routed};
+pub use piece::Piece;
+#[doc(hidden)]
+pub use plan::Step;
+pub use plan::{Broadcast, Engine, Explanation, Planned, Query, Splitter, TablePlan};
 pub use preview::{Preview, preview};
 pub use schema::TableSchema;
 pub use scratch::{Block, Loader, Scratch};
 pub use shard::{Parcel, Shard, gather, layout, scatter};
+pub use sink::{Counts, Sink};

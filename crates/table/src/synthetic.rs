@@ -2,16 +2,14 @@
 //!
 //! All columns have 8 bytes and no nulls. A piece or a result holds them one after the other.
 
-use std::sync::Arc;
-
-use arrow_array::{RecordBatch, make_array};
+use arrow_array::RecordBatch;
 use arrow_buffer::Buffer;
-use arrow_data::ArrayData;
-use arrow_schema::{DataType, Field, Schema, SchemaRef};
+use arrow_schema::{DataType, Field, Schema};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{ErrorKind, Input, MergeOptions, Planned, Result, hash};
+use crate::plan::{StageInput, StageSource};
+use crate::{MergeOptions, Planned, Result, TableSchema, hash, held};
 
 /// What a piece holds.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -112,57 +110,25 @@ pub fn plan(
     let input = |names: &[&str], data_type: DataType| {
         let fields =
             Vec::from_iter(names.iter().map(|name| Field::new(*name, data_type.clone(), false)));
-        Input::in_memory(Schema::new(fields), pieces, rows)
+        let schema = Schema::new(fields);
+        let pieces = held::pieces(&schema, (0..pieces).map(|_| rows))?;
+        Result::<_>::Ok(StageInput { source: StageSource::Held(TableSchema::new(schema)), pieces })
     };
+    let partitions = Some(partitions);
     let Some(share) = share else {
-        let planned = Planned::shuffle(
-            input(&["key"], DataType::Float64),
-            &["key".to_owned()],
-            Some(partitions),
-        )?;
+        let floats = input(&["key"], DataType::Float64)?;
+        let planned = Planned::shuffle_any(floats, &["key".to_owned()], partitions)?;
         return Ok((planned, recipes(Columns::Floats).collect()));
     };
-    let [left, right] = [(); 2].map(|()| input(&["key", "payload"], DataType::Int64));
-    let recipes =
-        recipes(Columns::Left(share, u64::from(pieces) * rows)).chain(recipes(Columns::Right));
-    Ok((
-        Planned::merge(left, right, &MergeOptions::on(&["key"]), Some(partitions))?,
-        recipes.collect(),
-    ))
-}
-
-/// A piece as a batch, without a copy.
-pub(crate) fn unpack(schema: &SchemaRef, piece: Bytes) -> Result<RecordBatch> {
-    let (piece, width) = (Buffer::from(piece), schema.fields().len().max(1));
-    let rows = piece.len() / 8 / width;
-    let columns = schema.fields().iter().enumerate().map(|(index, field)| {
-        let column = ArrayData::builder(field.data_type().clone()).len(rows).align_buffers(true);
-        Ok(make_array(
-            column.add_buffer(piece.slice_with_length(8 * rows * index, 8 * rows)).build()?,
-        ))
-    });
-    Ok(RecordBatch::try_new(Arc::clone(schema), columns.collect::<Result<_>>()?)?)
+    let side = || input(&["key", "payload"], DataType::Int64);
+    let planned = Planned::merge_any([side()?, side()?], &MergeOptions::on(&["key"]), partitions)?;
+    let left = recipes(Columns::Left(share, u64::from(pieces) * rows));
+    Ok((planned, left.chain(recipes(Columns::Right)).collect()))
 }
 
 /// Joins batches into one buffer.
 pub fn pack(batches: &[RecordBatch]) -> Result<Bytes> {
-    let (rows, width) = (
-        batches.iter().map(RecordBatch::num_rows).sum::<usize>(),
-        batches.first().map_or(0, RecordBatch::num_columns),
-    );
-    let mut bytes = Vec::with_capacity(8 * rows * width);
-    for column in
-        (0..width).flat_map(|index| batches.iter().map(move |batch| batch.column(index).to_data()))
-    {
-        let values = column
-            .buffers()
-            .first()
-            .and_then(|values| values.get(8 * column.offset()..)?.get(..8 * column.len()));
-        bytes.extend_from_slice(
-            values.ok_or(ErrorKind::Unsupported.says("a benchmark's columns have 8 bytes"))?,
-        );
-    }
-    Ok(bytes.into())
+    held::pack(batches)
 }
 
 /// The digest of a result of `width` columns. A row in the wrong partition does not count.

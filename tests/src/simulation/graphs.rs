@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use fastrand::Rng;
-use overhand_protocol::{Graph, JobSpec, Keep, Kind, Role, TaskId, TaskSpec};
+use overhand_protocol::{
+    ExchangeId, Graph, JobSpec, Keep, Kind, PartitionId, PieceId, Role, TaskId, TaskSpec,
+};
 
 /// `quick` takes 0.1 ms and the others 100 ms, `large` has a huge result, and `gpu` needs a GPU.
 pub const FUNCTIONS: [&str; 7] = ["slow", "quick", "large", "gpu", "fail", "split", "assemble"];
@@ -51,11 +53,11 @@ pub fn exchange(
     keep: Keep,
 ) -> Vec<TaskSpec> {
     let split = |piece| TaskSpec {
-        role: Role::Split { exchange: 0, piece },
+        role: Role::Split { exchange: ExchangeId(0), piece: PieceId(piece) },
         ..task(first + piece, "split", deps, Keep::Nothing)
     };
     let assemble = |partition| TaskSpec {
-        role: Role::Assemble { exchange: 0, partition },
+        role: Role::Assemble { exchange: ExchangeId(0), partition: PartitionId(partition) },
         ..task(first + pieces + partition, "assemble", &[], keep)
     };
     (0..pieces).map(split).chain((0..partitions).map(assemble)).collect()
@@ -130,7 +132,7 @@ pub fn expected(tasks: &[TaskSpec], cancelled: &[TaskId]) -> HashMap<TaskId, Opt
             Role::Assemble { partition, .. } => {
                 let all = (0..)
                     .zip(&pieces)
-                    .map(|(piece, inputs)| Some(shards(piece, partition, inputs.as_ref()?)));
+                    .map(|(piece, inputs)| Some(shards(piece, partition.0, inputs.as_ref()?)));
                 inputs = all.collect::<Option<Vec<_>>>().map(|all| all.concat());
             }
             _ => {}

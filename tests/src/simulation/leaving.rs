@@ -1,11 +1,11 @@
 //! Simulated workers that retire, and hand partitions over.
 
-use overhand_protocol::WorkerId;
 use overhand_protocol::peer::Origin;
 use overhand_protocol::worker::{FromWorker, HandOver};
+use overhand_protocol::{PartitionId, Traffic, WorkerId};
 
-use super::worker::Work;
-use super::{Action, DRAIN_TIMEOUT, Simulation};
+use super::state::{Action, Work};
+use super::{DRAIN_TIMEOUT, Simulation};
 
 impl Simulation {
     /// Has a worker ask to leave, as SIGTERM does.
@@ -23,7 +23,7 @@ impl Simulation {
     }
 
     pub(super) fn hand_over(&mut self, id: WorkerId, mut order: Box<HandOver>) {
-        let outcome = match (self.reaches(id, order.heir.id), order.partitions.last()) {
+        let outcome = match (self.reaches(id, order.to.id), order.partitions.last()) {
             (_, None) => Some(true),
             (None, _) => None,
             (Some(reached), Some(&partition)) => {
@@ -32,10 +32,7 @@ impl Simulation {
             }
         };
         match outcome {
-            Some(arrived) => self.send_up(
-                id,
-                Some(FromWorker::HandedOver(order.job, order.number, arrived, Box::default())),
-            ),
+            Some(arrived) => self.send_up(id, Some(order.report(arrived, Traffic::default()))),
             None => self.actions.push(Action::Work(id, Work::HandOver(order))),
         }
     }
@@ -44,20 +41,20 @@ impl Simulation {
         &mut self,
         id: WorkerId,
         order: &HandOver,
-        partition: u32,
+        partition: PartitionId,
         reached: bool,
     ) -> Option<()> {
         let HandOver { job, exchange, epoch, .. } = *order;
-        let holding = self.worker(id).inboxes.get_mut(&job)?.give(partition, epoch)?;
-        self.shards_handed += holding.entries.len() as u64;
-        let heir = self.worker(order.heir.id).inboxes.get_mut(&job).filter(|_| reached)?;
-        for piece in holding.sealed {
+        let given = self.worker(id).inboxes.get_mut(&job)?.give_up(partition, epoch)?;
+        self.shards_handed += given.shards.len() as u64;
+        let receiver = self.worker(order.to.id).inboxes.get_mut(&job).filter(|_| reached)?;
+        for piece in given.pieces {
             let (origin, mut rows) = (Origin { job, exchange, piece, epoch }, 0);
-            for entry in holding.entries.iter().filter(|entry| entry.piece == piece) {
-                heir.add(origin, entry.batch, partition, entry.rows, entry.shard);
+            for entry in given.shards.iter().filter(|entry| entry.piece == piece) {
+                receiver.add(origin, entry.batch, partition, entry.rows, entry.shard);
                 rows += u64::from(entry.rows);
             }
-            heir.seal(origin, partition, rows);
+            receiver.seal(origin, partition, rows);
         }
         Some(())
     }

@@ -6,6 +6,7 @@
 mod graphs;
 mod leaving;
 mod scenarios;
+mod state;
 mod worker;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
@@ -18,21 +19,12 @@ use overhand_scheduler::core::{ClientId, Core, Event, Instruction};
 
 pub use self::graphs::{exchange, task};
 pub use self::scenarios::{large_exchange, random_run};
-use self::worker::{Work, Worker};
+use self::state::{Action, Worker};
 
 const TICK: Duration = Duration::from_millis(100);
 const WORKER_TTL: Duration = Duration::from_secs(3);
 
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
-
-enum Action {
-    /// The next message from a worker to the scheduler arrives.
-    Up(WorkerId),
-    Down(WorkerId),
-    /// The next message from a client arrives.
-    Client(ClientId),
-    Work(WorkerId, Work),
-}
 
 /// What the scheduler's core has had to do.
 #[derive(Debug, Clone, Copy, Default)]
@@ -129,7 +121,7 @@ impl Simulation {
         question: overhand_protocol::client::Question,
     ) -> Result<Answer, Failure> {
         self.clients[client].answers.clear();
-        self.say(client, FromClient::Ask(1, question));
+        self.say(client, FromClient::Ask { number: 1, question });
         self.run_until(|simulation| !simulation.clients[client].answers.is_empty());
         self.clients[client].answers.remove(0)
     }
@@ -195,8 +187,9 @@ impl Simulation {
 impl Client {
     fn hear(&mut self, message: ToClient) {
         match message {
-            ToClient::Answer(_, answer) => self.answers.push(answer),
-            ToClient::Task(job, task, news) => {
+            ToClient::Refused(why) => panic!("refused: {why}"),
+            ToClient::Answer { answer, .. } => self.answers.push(answer),
+            ToClient::Task { job, task, news } => {
                 let last = self.news.insert((job, task), news);
                 assert!(
                     !matches!(last, Some(TaskNews::Receipt(_) | TaskNews::Failed(_))),
@@ -204,7 +197,7 @@ impl Client {
                 );
             }
             ToClient::Progress(status) => assert!((0.0..=1.0).contains(&status.progress)),
-            ToClient::Ended(job, failure) => drop(self.ended.insert(job, failure)),
+            ToClient::Ended { job, failure } => drop(self.ended.insert(job, failure)),
         }
     }
 }

@@ -24,7 +24,7 @@ impl Simulation {
     /// Submits a job of the simulation's functions, with its tasks in any order but an exchange's.
     pub fn submit(&mut self, client: usize, tasks: Vec<TaskSpec>) -> JobId {
         match self.ask(client, Question::Submit(Box::new(graphs::job(tasks)))) {
-            Ok(Answer::Accepted(id, _)) => id,
+            Ok(Answer::Accepted { job, .. }) => job,
             other => panic!("{other:?}"),
         }
     }
@@ -41,18 +41,21 @@ impl Simulation {
         match self.random.u8(..3) {
             0 => {
                 job.tasks[task.0 as usize].keep = Keep::Nothing;
-                self.say(job.client, FromClient::Release(job.id, task));
+                self.say(job.client, FromClient::Release { job: job.id, task });
             }
             1 => {
                 job.cancelled.push(task);
-                self.say(job.client, FromClient::CancelTask(job.id, task));
+                self.say(job.client, FromClient::CancelTask { job: job.id, task });
             }
             _ => {
                 let first = job.tasks.len();
                 graphs::grow(&mut self.random, &mut job.tasks, &mut usable, true);
                 let answer = self.ask(
                     job.client,
-                    Question::Extend(job.id, graphs::graph(job.tasks[first..].to_vec())),
+                    Question::Extend {
+                        job: job.id,
+                        graph: graphs::graph(job.tasks[first..].to_vec()),
+                    },
                 );
                 assert!(
                     answer.is_ok() || self.clients[job.client].ended.contains_key(&job.id),
@@ -95,7 +98,7 @@ impl Simulation {
             [job.kept(Keep::Result), job.kept(Keep::Receipt)].concat().into_iter().map(TaskId)
         {
             let found = match client.news.get(&(job.id, task)) {
-                Some(TaskNews::Held(run, _, holder)) => {
+                Some(TaskNews::Held { run, holder, .. }) => {
                     self.result(holder.id, *run).expect("a result is not where it is said to be")
                 }
                 Some(TaskNews::Receipt(receipt)) => {
@@ -155,9 +158,9 @@ pub fn random_run(seed: u64, faults: bool) {
     simulation.settle();
     for job in &jobs {
         simulation.verify(job, deaths);
-        job.kept(Keep::Result)
-            .into_iter()
-            .for_each(|task| simulation.say(job.client, FromClient::Release(job.id, TaskId(task))));
+        job.kept(Keep::Result).into_iter().for_each(|task| {
+            simulation.say(job.client, FromClient::Release { job: job.id, task: TaskId(task) })
+        });
     }
     simulation.settle();
     // Without an exchange, whose tasks stay for the job's life, nothing should be remembered now.

@@ -1,53 +1,16 @@
 //! The simulated workers: real cores, around which functions, comms and faults are played.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
-use std::sync::Arc;
-
 use overhand_protocol::peer::Origin;
 use overhand_protocol::worker::{
-    ExchangeStep, FromWorker, HandOver, Outcome, Owners, Run, ToWorker, WorkerInfo,
+    AssembleStep, ExchangeStep, FromWorker, Outcome, SplitStep, ToWorker, WorkerInfo,
 };
-use overhand_protocol::{Failure, JobId, RunId, WorkerId, code};
+use overhand_protocol::{Failure, PartitionId, RunId, WorkerId, code};
 use overhand_scheduler::core::Event as SchedulerEvent;
 use overhand_worker::core::{Event, Inbox, Instruction, Tasks};
 
+use super::Simulation;
 use super::graphs::{self, FUNCTIONS};
-use super::{Action, Simulation};
-
-pub enum Work {
-    /// One step of a run.
-    Run(RunId),
-    Fetch(WorkerId, Vec<RunId>),
-    /// The next partition of an order.
-    HandOver(Box<HandOver>),
-}
-
-struct Running {
-    run: Run,
-    inputs: Vec<u64>,
-    owners: Option<Arc<Owners>>,
-    /// For a split: twice the owner that it is at, plus one once the shards have gone and the seal has not.
-    stage: usize,
-    unreachable: Vec<WorkerId>,
-    cancelled: bool,
-}
-
-pub struct Worker {
-    threads: usize,
-    gpus: u32,
-    tasks: Tasks,
-    running: BTreeMap<RunId, Running>,
-    results: HashMap<RunId, u64>,
-    pub(super) inboxes: HashMap<JobId, Inbox<u64>>,
-    pub(super) leaving_since: Option<std::time::Duration>,
-    gone: BTreeSet<WorkerId>,
-    /// `None` is the end of the comm.
-    up: VecDeque<Option<FromWorker>>,
-    down: VecDeque<Option<ToWorker>>,
-    dead: bool,
-    /// While it is stopped, the actions that wait for it.
-    stopped: Option<Vec<Action>>,
-}
+use super::state::{Action, Running, Work, Worker};
 
 impl Simulation {
     /// Adds a worker.
@@ -136,7 +99,10 @@ impl Simulation {
         for (id, _) in
             self.workers.iter().filter(|(_, worker)| !worker.dead && worker.stopped.is_none())
         {
-            self.core.handle(self.now, SchedulerEvent::Worker(*id, FromWorker::Heartbeat(0)));
+            self.core.handle(
+                self.now,
+                SchedulerEvent::Worker(*id, FromWorker::Heartbeat { bytes_held: 0 }),
+            );
         }
     }
 
@@ -155,7 +121,9 @@ impl Simulation {
         match (action, &mut worker.stopped) {
             (Action::Up(_), _) => match worker.up.pop_front().unwrap() {
                 Some(message) => self.feed(SchedulerEvent::Worker(id, message)),
-                None => self.feed(SchedulerEvent::WorkerLeft(id, "killed".to_owned())),
+                None => {
+                    self.feed(SchedulerEvent::WorkerLeft { worker: id, cause: "killed".to_owned() })
+                }
             },
             _ if worker.dead => {}
             (action, Some(waiting)) => waiting.push(action),
@@ -172,7 +140,7 @@ impl Simulation {
     fn obey(&mut self, id: WorkerId, message: ToWorker) {
         let event = match message {
             ToWorker::Run(run) => Event::Run(run),
-            ToWorker::Owners(job, exchange, owners) => Event::Owners(job, exchange, owners),
+            ToWorker::Owners { job, exchange, owners } => Event::Owners { job, exchange, owners },
             ToWorker::Release(run) => Event::Release(run),
             ToWorker::Revoke(run) => Event::Revoke(run),
             ToWorker::EndJob { job, .. } => {
@@ -181,18 +149,22 @@ impl Simulation {
             }
             ToWorker::StartJob(start) => {
                 self.worker(id).inboxes.insert(start.job, Inbox::default());
-                return self.send_up(id, Some(FromWorker::Ready(start.job, Ok(()))));
+                return self.send_up(id, Some(FromWorker::Ready(start.job)));
             }
-            ToWorker::Ping(number) => return self.send_up(id, Some(FromWorker::Pong(number))),
+            ToWorker::Ping { number } => {
+                return self.send_up(id, Some(FromWorker::Pong { number }));
+            }
             ToWorker::PeerGone(peer) => return self.worker(id).gone.extend([peer.id]),
-            ToWorker::Welcome(..) => return,
-            ToWorker::Copy(job, inputs) => Event::Copy(job, inputs),
+            ToWorker::Welcome { .. } => return,
+            ToWorker::Copy { job, results } => Event::Copy { job, results },
             ToWorker::HandOver(order) => {
                 return self.actions.push(Action::Work(id, Work::HandOver(order)));
             }
             ToWorker::Retire => return self.worker(id).leaving_since = Some(self.now),
             ToWorker::Stop => return assert!(self.worker(id).leaving_since.is_some()),
-            other @ ToWorker::Refused(_) => panic!("unexpected: {other:?}"),
+            other @ (ToWorker::Refused(_) | ToWorker::NotAdmitted(_)) => {
+                panic!("unexpected: {other:?}")
+            }
         };
         self.handle(id, event);
     }
@@ -202,7 +174,7 @@ impl Simulation {
         for instruction in self.worker(id).tasks.decide() {
             let worker = self.worker(id);
             match instruction {
-                Instruction::Start(run, owners) => {
+                Instruction::Start { run, owners } => {
                     let inputs =
                         run.inputs.iter().map(|input| worker.results[&input.run]).collect();
                     let (run_id, start) = (run.id, (id, run.job, run.task));
@@ -229,7 +201,7 @@ impl Simulation {
                     self.actions.push(Action::Work(id, Work::Run(run_id)));
                 }
                 Instruction::Cancel(run) => worker.running.get_mut(&run).unwrap().cancelled = true,
-                Instruction::Fetch(_, holder, results, _) => {
+                Instruction::Fetch { holder, results, .. } => {
                     self.actions.push(Action::Work(id, Work::Fetch(holder.id, results)))
                 }
                 Instruction::Free(result) => {
@@ -265,7 +237,7 @@ impl Simulation {
                 if values.is_some() {
                     Event::Fetched(result)
                 } else {
-                    Event::FetchFailed(result, (!reached).then_some(holder))
+                    Event::FetchFailed { result, unreachable: (!reached).then_some(holder) }
                 },
             );
         }
@@ -281,15 +253,15 @@ impl Simulation {
             }
             None => Ok(graphs::value(task, &running.inputs)),
             Some(_) if running.cancelled => Err(Outcome::Dropped),
-            Some(ExchangeStep::Split { .. }) if self.thorough && self.push(id, &mut running) => {
+            Some(ExchangeStep::Split(_)) if self.thorough && self.push(id, &mut running) => {
                 self.worker(id).running.insert(run, running);
                 return self.actions.push(Action::Work(id, Work::Run(run)));
             }
-            Some(ExchangeStep::Split { .. }) => {
-                Err(Outcome::Sent(Box::default(), running.unreachable))
+            Some(ExchangeStep::Split(_)) => {
+                Err(Outcome::Sent { traffic: Box::default(), unreachable: running.unreachable })
             }
-            Some(ExchangeStep::Assemble { .. }) if !self.thorough => Ok(0),
-            Some(ExchangeStep::Assemble { partition, pieces, epoch, .. }) => {
+            Some(ExchangeStep::Assemble(_)) if !self.thorough => Ok(0),
+            Some(ExchangeStep::Assemble(AssembleStep { partition, pieces, epoch, .. })) => {
                 let shards = self
                     .worker(id)
                     .inboxes
@@ -309,29 +281,29 @@ impl Simulation {
             }
             Ok(value) => {
                 self.worker(id).results.insert(run, value);
-                Outcome::Stored(if &*running.run.function == "large" { 1 << 40 } else { 100 })
+                let bytes = if &*running.run.function == "large" { 1 << 40 } else { 100 };
+                Outcome::Stored { bytes }
             }
             Err(outcome) => outcome,
         };
         let seconds = if &*running.run.function == "quick" { 1e-4 } else { 0.1 };
-        self.handle(id, Event::Finished(run, outcome, seconds));
+        self.handle(id, Event::Finished { run, outcome, seconds });
     }
 
     /// Sends a split's shards, or its seal, to the next owner. Says whether there was one.
     fn push(&mut self, id: WorkerId, running: &mut Running) -> bool {
         let (owners, index) = (running.owners.clone().unwrap(), running.stage / 2);
-        let (Some(ExchangeStep::Split { exchange, piece, delivered, .. }), Some(peer)) =
+        let (Some(ExchangeStep::Split(SplitStep { exchange, piece, delivered, .. })), Some(peer)) =
             (running.run.exchange, owners.peers.get(index))
         else {
             return false;
         };
         let origin = Origin { job: running.run.job, exchange, piece, epoch: owners.epoch };
-        let is_due = |partition: &usize| {
-            owners.owner[*partition] as usize == index && owners.since[*partition] > delivered
-        };
-        let due = Vec::from_iter(
-            (0..owners.owner.len()).filter(is_due).map(|partition| partition as u32),
-        );
+        let due: Vec<PartitionId> = (0..)
+            .zip(owners.destinations(delivered))
+            .filter(|(_, owner)| *owner as usize == index)
+            .map(|(partition, _)| PartitionId(partition))
+            .collect();
         let Some(reached) = self.reaches(id, peer.id).or(due.is_empty().then_some(true)) else {
             return true;
         };
@@ -347,7 +319,7 @@ impl Simulation {
             None => running.unreachable.push(peer.id),
             Some(inbox) => {
                 for partition in due {
-                    let shards = graphs::shards(piece, partition, &running.inputs);
+                    let shards = graphs::shards(piece.0, partition.0, &running.inputs);
                     if running.stage % 2 == 1 {
                         inbox.seal(origin, partition, shards.len() as u64);
                     } else {

@@ -26,7 +26,9 @@ mod firewall;
 #[cfg(feature = "ucx")]
 mod kills;
 mod links;
+mod log;
 mod losses;
 mod membership;
+mod releases;
 mod room;
 mod trial;

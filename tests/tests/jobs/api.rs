@@ -308,6 +308,15 @@ fn a_result_fails_once_its_client_or_its_scheduler_has_gone() {
 
 #[test]
 fn the_examples_run() {
+    run_examples("");
+}
+
+#[test]
+fn the_examples_of_the_first_release_still_run() {
+    run_examples("released_");
+}
+
+fn run_examples(prefix: &str) {
     let sandbox = Rig::new(Carrier::Tcp).sandbox;
     sample::write(&sandbox.path("in"), 2, 1000);
     for (example, args, printed) in [
@@ -315,9 +324,8 @@ fn the_examples_run() {
         ("per_partition", "in city", "2000 rows have 6 distinct values of city"),
         ("tables", "in customer out", "sort: 2000 rows"),
     ] {
-        let ended = sandbox
-            .spawn(sandbox.command(&format!("examples/{example}")).args(args.split_whitespace()))
-            .finish();
+        let program = format!("examples/{prefix}{example}");
+        let ended = sandbox.spawn(sandbox.command(&program).args(args.split_whitespace())).finish();
         ended.assert_clean();
         assert!(ended.stdout.contains(printed) && sandbox.processes().is_empty(), "{ended:?}");
     }

@@ -5,5 +5,5 @@ mod inbox;
 mod tasks;
 
 pub use credits::CreditPool;
-pub use inbox::{Entry, Holding, Inbox};
+pub use inbox::{Inbox, NamedShard, SealedShards};
 pub use tasks::{Event, Instruction, Tasks};

@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
-use overhand_protocol::worker::{FromWorker, Input, Outcome, Owners, Run};
-use overhand_protocol::{JobId, Peer, RunId, TaskId, WorkerId};
+use overhand_protocol::worker::{ExchangeStep, FromWorker, Input, Outcome, Owners, Run};
+use overhand_protocol::{ExchangeId, JobId, Peer, RunId, TaskId, WorkerId};
 
 use crate::limits::{FETCH_BYTES, FETCH_RESULTS};
 
@@ -17,34 +17,79 @@ pub enum Event {
     /// The scheduler has sent a run.
     Run(Run),
     /// The scheduler has sent an exchange's owners.
-    Owners(JobId, u32, Arc<Owners>),
+    Owners {
+        /// The job.
+        job: JobId,
+        /// The exchange.
+        exchange: ExchangeId,
+        /// They hold for the splits that follow.
+        owners: Arc<Owners>,
+    },
     /// The scheduler no longer wants a run, or its result.
     Release(RunId),
     /// The scheduler wants a run back, if it has not started.
     Revoke(RunId),
     /// The scheduler wants results copied here.
-    Copy(JobId, Vec<Input>),
+    Copy {
+        /// Their job.
+        job: JobId,
+        /// The results.
+        results: Vec<Input>,
+    },
     /// A job is over.
     EndJob(JobId),
     /// A run has ended. A result is already in the store.
-    Finished(RunId, Outcome, f32),
+    Finished {
+        /// The run.
+        run: RunId,
+        /// How it ended.
+        outcome: Outcome,
+        /// How long it took.
+        seconds: f32,
+    },
     /// A fetched result is in the store.
     Fetched(RunId),
-    /// A result could not be fetched, and the worker whose link is at fault, if any.
-    FetchFailed(RunId, Option<WorkerId>),
+    /// A result could not be fetched.
+    FetchFailed {
+        /// The result.
+        result: RunId,
+        /// The worker whose link is at fault, if any.
+        unreachable: Option<WorkerId>,
+    },
     /// A result that a client or a broadcast brought is in the store.
-    Received(JobId, TaskId, RunId),
+    Received {
+        /// Its job.
+        job: JobId,
+        /// Its task.
+        task: TaskId,
+        /// Its name in the store.
+        result: RunId,
+    },
 }
 
 /// Something to do.
 #[derive(Debug)]
 pub enum Instruction {
-    /// Start a run, whose inputs are in the store. A split comes with its owners.
-    Start(Run, Option<Arc<Owners>>),
+    /// Start a run, whose inputs are in the store.
+    Start {
+        /// The run.
+        run: Run,
+        /// For a split, the owners as they were when the run was sent.
+        owners: Option<Arc<Owners>>,
+    },
     /// Ask a started run to stop. It still reports its end.
     Cancel(RunId),
-    /// Fetch results of a job, which have this many bytes.
-    Fetch(JobId, Arc<Peer>, Vec<RunId>, u64),
+    /// Fetch results.
+    Fetch {
+        /// Their job.
+        job: JobId,
+        /// The worker that has them.
+        holder: Arc<Peer>,
+        /// The results.
+        results: Vec<RunId>,
+        /// Their size in all.
+        bytes: u64,
+    },
     /// Take a result out of the store.
     Free(RunId),
     /// Tell the scheduler.
@@ -60,11 +105,14 @@ struct Fetch {
     job: JobId,
     input: Input,
     waiting: Vec<RunId>,
-    /// Its job has ended.
-    void: bool,
+    has_job_ended: bool,
 }
 
 /// All that a worker knows of its runs and results.
+///
+/// Its driver passes events to [`handle`](Self::handle), then calls [`decide`](Self::decide) and carries
+/// out the instructions, in order.
+#[derive(Default)]
 pub struct Tasks {
     threads: usize,
     runs: HashMap<RunId, Stage>,
@@ -73,40 +121,41 @@ pub struct Tasks {
     started: usize,
     results: HashMap<RunId, JobId>,
     fetches: HashMap<RunId, Fetch>,
-    owners: HashMap<(JobId, u32), Arc<Owners>>,
+    owners: HashMap<(JobId, ExchangeId), Arc<Owners>>,
     out: Vec<Instruction>,
 }
 
 impl Tasks {
     /// A worker with nothing to do.
     pub fn new(threads: usize) -> Self {
-        let (runs, ready, results, fetches, owners, out) = Default::default();
-        Self { threads, runs, ready, started: 0, results, fetches, owners, out }
+        Self { threads, ..Self::default() }
     }
 
     /// Takes in an event. What follows from it comes with the next [`decide`](Self::decide).
     pub fn handle(&mut self, event: Event) {
         match event {
-            Event::Run(run) => self.accept(run),
-            Event::Owners(job, exchange, owners) => {
-                drop(self.owners.insert((job, exchange), owners))
+            Event::Run(run) => self.on_run(run),
+            Event::Owners { job, exchange, owners } => {
+                self.owners.insert((job, exchange), owners);
             }
             Event::Release(run) => self.release(run),
             Event::Revoke(run) => self.drop_pending(run, Outcome::Dropped),
-            Event::Copy(job, inputs) => _ = self.fetch(job, &inputs, None),
-            Event::EndJob(job) => self.end_job(job),
-            Event::Finished(run, outcome, seconds) => self.finished(run, outcome, seconds),
-            Event::Fetched(result) => self.fetched(result),
-            Event::FetchFailed(result, holder) => {
-                for run in self.fetches.remove(&result).into_iter().flat_map(|fetch| fetch.waiting)
-                {
-                    self.drop_pending(run, holder.map_or(Outcome::Dropped, Outcome::Blocked));
+            Event::Copy { job, results } => _ = self.fetch(job, &results, None),
+            Event::EndJob(job) => self.on_job_ended(job),
+            Event::Finished { run, outcome, seconds } => self.on_finished(run, outcome, seconds),
+            Event::Fetched(result) => self.on_fetched(result),
+            Event::FetchFailed { result, unreachable } => {
+                let Some(fetch) = self.fetches.remove(&result) else { return };
+                let outcome =
+                    unreachable.map_or(Outcome::Dropped, |holder| Outcome::Blocked { holder });
+                for run in fetch.waiting {
+                    self.drop_pending(run, outcome.clone());
                 }
             }
-            Event::Received(job, task, result) => {
+            Event::Received { job, task, result } => {
                 self.results.insert(result, job);
                 // If it came too late, the scheduler answers with a release.
-                self.out.push(Instruction::Report(FromWorker::Holding(job, task, result)));
+                self.out.push(Instruction::Report(FromWorker::Holding { job, task, run: result }));
             }
         }
     }
@@ -127,7 +176,7 @@ impl Tasks {
                 let started = Stage::Started { job: run.job, cancelled: false };
                 if let Some(Stage::Pending { run, owners, .. }) = self.runs.insert(id, started) {
                     self.started += 1;
-                    self.out.push(Instruction::Start(run, owners));
+                    self.out.push(Instruction::Start { run, owners });
                 }
             }
             self.ready.pop_front();
@@ -140,10 +189,9 @@ impl Tasks {
         self.runs.len() + self.results.len() + self.fetches.len()
     }
 
-    fn accept(&mut self, run: Run) {
-        use overhand_protocol::worker::ExchangeStep::Split;
+    fn on_run(&mut self, run: Run) {
         let owners = match run.exchange {
-            Some(Split { exchange, .. }) => self.owners.get(&(run.job, exchange)).cloned(),
+            Some(ExchangeStep::Split(step)) => self.owners.get(&(run.job, step.exchange)).cloned(),
             _ => None,
         };
         let missing = self.fetch(run.job, &run.inputs, Some(run.id));
@@ -155,12 +203,13 @@ impl Tasks {
 
     /// Fetches the inputs that are neither here nor on their way. Gives how many are not here.
     fn fetch(&mut self, job: JobId, inputs: &[Input], waiter: Option<RunId>) -> usize {
-        let (mut missing, mut wanted) = (0, BTreeMap::<WorkerId, Vec<&Input>>::new());
+        let mut missing = 0;
+        let mut wanted = BTreeMap::<WorkerId, Vec<&Input>>::new();
         for input in inputs.iter().filter(|input| !self.results.contains_key(&input.run)) {
             missing += 1;
             let fetch = self.fetches.entry(input.run).or_insert_with(|| {
                 wanted.entry(input.holder.id).or_default().push(input);
-                Fetch { job, input: input.clone(), waiting: Vec::new(), void: false }
+                Fetch { job, input: input.clone(), waiting: Vec::new(), has_job_ended: false }
             });
             fetch.waiting.extend(waiter);
         }
@@ -173,32 +222,34 @@ impl Tasks {
                 };
                 let (now, later) = inputs
                     .split_at(inputs.iter().take(FETCH_RESULTS).take_while(fits).count().max(1));
-                self.out.push(Instruction::Fetch(
+                self.out.push(Instruction::Fetch {
                     job,
-                    first.holder.clone(),
-                    now.iter().map(|input| input.run).collect(),
-                    now.iter().map(|input| input.bytes).fold(0, u64::saturating_add),
-                ));
+                    holder: first.holder.clone(),
+                    results: now.iter().map(|input| input.run).collect(),
+                    bytes: now.iter().map(|input| input.bytes).fold(0, u64::saturating_add),
+                });
                 inputs = later;
             }
         }
         missing
     }
 
-    fn fetched(&mut self, result: RunId) {
-        let Some(fetch) = self.fetches.remove(&result).filter(|fetch| !fetch.void) else {
+    fn on_fetched(&mut self, result: RunId) {
+        let Some(fetch) = self.fetches.remove(&result).filter(|fetch| !fetch.has_job_ended) else {
             return self.out.push(Instruction::Free(result));
         };
         self.results.insert(result, fetch.job);
-        self.out.push(Instruction::Report(FromWorker::Holding(
-            fetch.job,
-            fetch.input.task,
-            result,
-        )));
+        self.out.push(Instruction::Report(FromWorker::Holding {
+            job: fetch.job,
+            task: fetch.input.task,
+            run: result,
+        }));
         for id in fetch.waiting {
             if let Some(Stage::Pending { missing, .. }) = self.runs.get_mut(&id) {
                 *missing -= 1;
-                self.ready.extend((*missing == 0).then_some(id));
+                if *missing == 0 {
+                    self.ready.push_back(id);
+                }
             }
         }
     }
@@ -210,32 +261,40 @@ impl Tasks {
                 self.out.push(Instruction::Cancel(id));
             }
             Some(Stage::Pending { .. }) => self.drop_pending(id, Outcome::Dropped),
-            None => self.out.extend(self.results.remove(&id).map(|_| Instruction::Free(id))),
+            None => {
+                if self.results.remove(&id).is_some() {
+                    self.out.push(Instruction::Free(id));
+                }
+            }
         }
     }
 
     fn drop_pending(&mut self, id: RunId, outcome: Outcome) {
         if matches!(self.runs.get(&id), Some(Stage::Pending { .. })) {
             self.runs.remove(&id);
-            self.out.push(Instruction::Report(FromWorker::Finished(id, outcome, 0.0)));
+            self.out.push(Instruction::Report(FromWorker::Finished {
+                run: id,
+                outcome,
+                seconds: 0.0,
+            }));
         }
     }
 
-    fn finished(&mut self, id: RunId, mut outcome: Outcome, seconds: f32) {
+    fn on_finished(&mut self, id: RunId, mut outcome: Outcome, seconds: f32) {
         let Some(Stage::Started { job, cancelled }) = self.runs.remove(&id) else { return };
         self.started -= 1;
         match (&outcome, cancelled) {
-            (Outcome::Stored(_), false) => drop(self.results.insert(id, job)),
-            (Outcome::Stored(_), true) => {
+            (Outcome::Stored { .. }, false) => drop(self.results.insert(id, job)),
+            (Outcome::Stored { .. }, true) => {
                 self.out.push(Instruction::Free(id));
                 outcome = Outcome::Dropped;
             }
             _ => {}
         }
-        self.out.push(Instruction::Report(FromWorker::Finished(id, outcome, seconds)));
+        self.out.push(Instruction::Report(FromWorker::Finished { run: id, outcome, seconds }));
     }
 
-    fn end_job(&mut self, ended: JobId) {
+    fn on_job_ended(&mut self, ended: JobId) {
         let runs = self.runs.iter().map(|(id, stage)| match stage {
             Stage::Pending { run, .. } => (*id, run.job),
             Stage::Started { job, .. } => (*id, *job),
@@ -244,8 +303,12 @@ impl Tasks {
         let mut own =
             Vec::from_iter(runs.chain(results).filter(|(_, job)| *job == ended).map(|(id, _)| id));
         own.sort();
-        own.into_iter().for_each(|id| self.release(id));
-        self.fetches.values_mut().for_each(|fetch| fetch.void |= fetch.job == ended);
+        for id in own {
+            self.release(id);
+        }
+        for fetch in self.fetches.values_mut() {
+            fetch.has_job_ended |= fetch.job == ended;
+        }
         self.owners.retain(|(job, _), _| *job != ended);
     }
 }

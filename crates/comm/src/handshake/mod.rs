@@ -2,6 +2,7 @@
 
 pub(crate) mod machine;
 pub(crate) mod record;
+mod sides;
 #[cfg(test)]
 mod tests;
 
@@ -9,55 +10,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_lite::{AsyncReadExt, AsyncWriteExt};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 use self::machine::Machine;
 use self::record::{Head, Kind, Record};
+pub use self::sides::{ChannelBinding, PeerInfo, Side};
 use crate::token::random_bytes;
-use crate::{DeviceMemory, Error, Limits, Result, Role, Stream, Token, decode, encode};
+use crate::{DeviceMemory, Error, Result, Stream, Token, decode, encode};
 
 /// How long a refused peer has to read why.
 const REFUSAL_LINGER: Duration = Duration::from_secs(1);
 const HTTP_REFUSAL: &[u8] = b"HTTP/1.0 400 Bad Request\r\nContent-Type: text/plain\r\n\r\n\
     This is an Overhand comm port. It does not speak HTTP.\n";
-
-/// What each side tells the other, once it has proved the token.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct PeerInfo {
-    /// What the process is to the cluster.
-    pub role: Role,
-    /// What it accepts.
-    pub limits: Limits,
-    /// Where the frames that it receives may lie.
-    pub memory_types: Vec<String>,
-    /// Whether it wants to move the frames off the stream.
-    pub upgrade: bool,
-    /// Whether it would rather have no comm than one that stays on the stream.
-    pub upgrade_required: bool,
-}
-
-impl PeerInfo {
-    /// A side that takes host memory only.
-    pub fn new(role: Role, limits: Limits, upgrade: bool) -> Self {
-        let memory_types = vec!["host".to_owned()];
-        Self { role, limits, memory_types, upgrade, upgrade_required: false }
-    }
-}
-
-/// Which end of the stream this is. The connector speaks first.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Side {
-    /// The end that dialled.
-    Connector,
-    /// The end that accepted.
-    Listener,
-}
-
-/// A secret that only the two ends of one TLS session have.
-#[doc(hidden)]
-pub type ChannelBinding = [u8; 32];
 
 /// A stream whose two ends have proved the token to each other.
 pub struct Greeted {

@@ -5,6 +5,7 @@ use fastrand::Rng;
 use super::machine::Machine;
 use super::record::{HEAD_BYTES, Head, Kind, Record};
 use super::*;
+use crate::{Limits, Role};
 
 fn info(role: Role) -> PeerInfo {
     PeerInfo::new(role, Limits::default(), true)

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use indexmap::{IndexMap, IndexSet};
 
-use super::text::{Shape, TextLayout};
-use super::{Spelling, Table, parse_type};
+use super::text::{Shape, Spelling, TextLayout};
+use super::{Table, parse_type};
 use crate::limits::MAX_COLUMNS;
 use crate::schema::{
     Aliases, Categories, Unifier, counted, find_name, folded, notes, pandas, plain_type, storable,

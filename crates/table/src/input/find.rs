@@ -1,13 +1,14 @@
 //! Turns paths, folders and globs into an ordered list of files.
 
 use std::cmp::Ordering;
-use std::io;
 use std::path::{Path, PathBuf};
 
 use super::format::{Content, content, extension};
-use super::{BAD_ROWS_ENDING, InputFormat, Table, managed};
+use super::{InputFormat, Table, managed};
+use crate::error::unreadable;
 use crate::limits::MAX_FOLDER_DEPTH;
-use crate::{Error, ErrorKind, Result};
+use crate::storage::{self, BAD_ROWS_ENDING, Entry, StoredFile};
+use crate::{ErrorKind, Result};
 
 /// What systems and people leave in folders, in lower case.
 const LITTER_STARTS: [&str; 6] =
@@ -27,29 +28,26 @@ pub struct Found {
 pub fn find_files(table: &Table) -> Result<Found> {
     let (mut paths, mut root) = (Vec::new(), None::<PathBuf>);
     for pattern in &table.paths {
-        refuse_scheme(pattern)?;
+        let storage = storage::of(pattern)?;
         let absolute = std::path::absolute(pattern).map_err(|error| unreadable(pattern, &error))?;
-        let (mut listed, mut base) = (Vec::new(), absolute.clone());
+        let mut listed = Vec::new();
+        let mut base = absolute.clone();
         let mut is_named = false;
-        match absolute.metadata() {
-            Ok(found) if found.is_dir() => walk(&absolute, 0, table, &mut listed)?,
-            Ok(found) if found.is_file() => {
+        match storage.stat(&absolute) {
+            Ok(Entry::Folder) => walk(&absolute, 0, table, &mut listed)?,
+            Ok(Entry::File(_)) => {
                 base.pop();
                 listed.push(absolute.clone());
                 is_named = true;
             }
-            Ok(_) => {
-                return Err(ErrorKind::Unsupported
-                    .at(&absolute, "is a pipe or a device; save it to a file first"));
+            Ok(Entry::Other) => {
+                let what = "is a pipe or a device; save it to a file first";
+                return Err(ErrorKind::Unsupported.at(&absolute, what));
             }
             Err(error) => {
                 let glob = pattern.to_str().filter(|text| is_glob(text));
                 expand(glob.ok_or_else(|| unreadable(&absolute, &error))?, table, &mut listed)?;
-                base = absolute
-                    .ancestors()
-                    .find(|above| above.is_dir())
-                    .unwrap_or(&absolute)
-                    .to_owned();
+                while !storage::is_folder(&base) && base.pop() {}
             }
         }
         if !table.raw_files {
@@ -91,43 +89,8 @@ fn is_glob(text: &str) -> bool {
     text.contains(['*', '?', '['])
 }
 
-/// `scheme://` is reserved for object stores.
-pub fn refuse_scheme(path: &Path) -> Result<()> {
-    let text = path.to_string_lossy();
-    match text.split_once("://").filter(|(scheme, _)| !scheme.contains('/')) {
-        Some((scheme, _)) => Err(ErrorKind::Unsupported.at(
-            path,
-            format!("cannot be used: {scheme}:// is not supported; give a path that every worker can see"),
-        )),
-        None => Ok(()),
-    }
-}
-
-pub fn unreadable(path: &Path, error: &io::Error) -> Error {
-    ErrorKind::InputMissing.at(
-        path,
-        match error.kind() {
-            io::ErrorKind::NotFound => "does not exist".to_owned(),
-            _ => format!("cannot be read: {error}"),
-        },
-    )
-}
-
 fn expand(glob: &str, table: &Table, files: &mut Vec<PathBuf>) -> Result<()> {
-    // Folders that exist are taken as they are, even with brackets in their names.
-    let folder = Path::new(glob)
-        .ancestors()
-        .find(|above| above.is_dir())
-        .and_then(Path::to_str)
-        .unwrap_or("");
-    let pattern = glob::Pattern::escape(folder) + &glob[folder.len()..];
-    let options =
-        glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-    let matches = glob::glob_with(&pattern, options).map_err(|error| {
-        ErrorKind::InputMissing.at(Path::new(glob), format!("is not a valid glob: {error}"))
-    })?;
-    for path in matches {
-        let path = path.map_err(|error| unreadable(error.path(), error.error()))?;
+    for path in storage::of(Path::new(glob))?.glob(glob)? {
         // What the wildcards stood for is treated as a folder's contents are.
         let mut names = path.iter().map(|name| name.to_string_lossy());
         if !names.any(|name| is_hidden(&name) && !glob.split('/').any(|given| given == name)) {
@@ -151,15 +114,15 @@ fn walk(folder: &Path, depth: usize, table: &Table, files: &mut Vec<PathBuf>) ->
             ErrorKind::Unsupported.at(folder, "is nested too deep; is there a loop of links?")
         );
     }
-    for entry in folder.read_dir().map_err(|error| unreadable(folder, &error))? {
-        let entry = entry.map_err(|error| unreadable(folder, &error))?;
-        let name = entry.file_name().to_string_lossy().into_owned();
+    for name in storage::of(folder)?.list(folder).map_err(|error| unreadable(folder, &error))? {
+        let path = folder.join(&name);
+        let name = name.to_string_lossy();
         if !is_hidden(&name) {
-            visit(entry.path(), depth + 1, table, files)?;
-        } else if name.starts_with('_') && is_named_as_table(&entry.path()) {
+            visit(path, depth + 1, table, files)?;
+        } else if name.starts_with('_') && is_named_as_table(&path) {
             table.doubts().raise(format!(
                 "skipping {}, whose name starts with _; name it to read it",
-                entry.path().display()
+                path.display()
             ))?;
         }
     }
@@ -167,16 +130,17 @@ fn walk(folder: &Path, depth: usize, table: &Table, files: &mut Vec<PathBuf>) ->
 }
 
 fn visit(path: PathBuf, depth: usize, table: &Table, files: &mut Vec<PathBuf>) -> Result<()> {
-    let found = path.metadata().map_err(|error| unreadable(&path, &error))?;
-    if found.is_dir() {
-        if depth > 0 && path.join("_SUCCESS").exists() && path.join("part-00000.parquet").exists() {
+    let found = storage::stat(&path)?;
+    if let Entry::Folder = found {
+        let has = |name| storage::exists(&path.join(name));
+        if depth > 0 && has("_SUCCESS") && has("part-00000.parquet") {
             table.doubts().raise(format!(
                 "also reading {}, which looks like the result of an earlier job",
                 path.display()
             ))?;
         }
         walk(&path, depth, table, files)?;
-    } else if found.is_file() {
+    } else if let Entry::File(_) = found {
         files.push(path);
     } else {
         table.doubts().raise(format!("skipping {}, which is not a file", path.display()))?;
@@ -213,7 +177,7 @@ fn tables(files: Vec<PathBuf>, table: &Table) -> Result<Vec<PathBuf>> {
                 .any(|start| name.starts_with(start) && (!is_named || *start == "~$"))
         {
             continue;
-        } else if is_named || matches!(content(&path)?, Content::Table(_)) {
+        } else if is_named || matches!(content(&StoredFile::find(&path)?)?, Content::Table(_)) {
             sure.push(path);
         } else if any_name || DOUBTFUL_EXTENSIONS.contains(&extension.as_str()) {
             doubtful.push(path);

@@ -1,13 +1,13 @@
 //! Tells a file's format from its first bytes and its name.
 
-use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use super::InputFormat;
-use super::find::unreadable;
+use crate::error::unreadable;
+use crate::storage::StoredFile;
 use crate::{ErrorKind, Result};
 
 /// What a text file is compressed with.
@@ -61,10 +61,10 @@ pub fn content_of(start: &[u8]) -> Content {
     }
 }
 
-pub fn content(path: &Path) -> Result<Content> {
+pub fn content(file: &StoredFile) -> Result<Content> {
     let mut start = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(8).read_to_end(&mut start));
-    read.map(|_| content_of(&start)).map_err(|error| unreadable(path, &error))
+    let read = file.open()?.take(8).read_to_end(&mut start);
+    read.map(|_| content_of(&start)).map_err(|error| unreadable(&file.path, &error))
 }
 
 /// The extension in lower case, behind that of any compression.
@@ -77,11 +77,12 @@ pub fn extension(path: &Path) -> String {
 
 /// The format, unless only the text can tell, and the compression.
 pub fn detect(
-    path: &Path,
+    file: &StoredFile,
     chosen: Option<InputFormat>,
 ) -> Result<(Option<InputFormat>, Option<Codec>)> {
+    let path = &file.path;
     let named = extension(path).parse().ok();
-    match (content(path)?, chosen.or(named)) {
+    match (content(file)?, chosen.or(named)) {
         (Content::Refused(what), _) => Err(ErrorKind::Unsupported.at(path, what)),
         (Content::Table(format), _) => Ok((chosen.or(Some(format)), None)),
         (Content::Compressed(_), Some(InputFormat::Parquet | InputFormat::Arrow)) => {

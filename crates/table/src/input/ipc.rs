@@ -3,10 +3,8 @@
 //! Arrow's own readers allocate whatever a length says, so messages are found and checked here.
 
 use std::collections::HashMap;
-use std::fs::File;
+use std::io::Read;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
@@ -16,11 +14,11 @@ use arrow_ipc::reader::{read_dictionary, read_record_batch};
 use arrow_ipc::{Message, root_as_footer, root_as_message};
 use arrow_schema::{DataType, Schema, SchemaRef};
 
-use super::find::unreadable;
-use super::{NextBatch, Unit};
 use crate::Result;
 use crate::error::decoding_as;
 use crate::limits::MAX_EXPANSION;
+use crate::piece::{NextBatch, Unit, in_slices};
+use crate::storage::{FileReader, StoredFile};
 
 type Decoded<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -37,27 +35,27 @@ struct Block {
 }
 
 pub struct IpcFile {
-    path: PathBuf,
+    file: StoredFile,
     pub schema: SchemaRef,
     /// Dictionaries come before the batches that use them.
     blocks: Vec<Block>,
 }
 
-fn read_at(file: &File, start: u64, len: u64) -> Decoded<Buffer> {
-    if start.saturating_add(len) > file.metadata()?.len() {
+fn read_at(file: &FileReader, start: u64, len: u64) -> Decoded<Buffer> {
+    if start.saturating_add(len) > file.len() {
         return Err("it ends too soon".into());
     }
     let mut bytes = overhand_buffer::BufferMut::new(len as usize)?;
-    file.read_exact_at(&mut bytes, start)?;
+    file.at(start).read_exact(&mut bytes)?;
     Ok(bytes.freeze().into())
 }
 
-fn word_at(file: &File, start: u64) -> Decoded<u32> {
+fn word_at(file: &FileReader, start: u64) -> Decoded<u32> {
     Ok(u32::from_le_bytes(read_at(file, start, 4)?[..].try_into()?))
 }
 
 /// A message's description, and where its body starts. It is empty at the end of a stream.
-fn head_at(file: &File, start: u64) -> Decoded<(Buffer, u64)> {
+fn head_at(file: &FileReader, start: u64) -> Decoded<(Buffer, u64)> {
     let start = start + if word_at(file, start)? == u32::MAX { 4 } else { 0 };
     let len = word_at(file, start)?.into();
     Ok((read_at(file, start + 4, len)?, start + 4 + len))
@@ -69,14 +67,14 @@ fn batch_of<'a>(message: &Message<'a>) -> Decoded<arrow_ipc::RecordBatch<'a>> {
     Ok(batch.ok_or("a message is neither rows nor a dictionary")?)
 }
 
-fn block_at(file: &File, start: u64) -> Decoded<Option<Block>> {
+fn block_at(file: &FileReader, start: u64) -> Decoded<Option<Block>> {
     let (head, body) = head_at(file, start)?;
     if head.is_empty() {
         return Ok(None);
     }
     let message = root_as_message(&head).map_err(|error| error.to_string())?;
     let (batch, mut bytes) = (batch_of(&message)?, u64::try_from(message.bodyLength())?);
-    let end = Some(body + bytes).filter(|end| file.metadata().is_ok_and(|file| *end <= file.len()));
+    let end = Some(body + bytes).filter(|end| *end <= file.len());
     let end = end.ok_or("it ends too soon")?;
     let buffers = batch.buffers().filter(|_| batch.compression().is_some());
     for buffer in buffers.iter().flatten().filter(|buffer| buffer.length() > 0) {
@@ -98,8 +96,8 @@ fn native(schema: Option<arrow_ipc::Schema<'_>>) -> Decoded<Schema> {
     Ok(try_fb_to_schema(schema.ok_or("it has no schema, or is big-endian")?)?)
 }
 
-fn index(file: &File) -> Decoded<(Schema, Vec<Block>)> {
-    let (len, mut blocks) = (file.metadata()?.len(), Vec::new());
+fn index(file: &FileReader) -> Decoded<(Schema, Vec<Block>)> {
+    let (len, mut blocks) = (file.len(), Vec::new());
     if read_at(file, 0, 6)?[..] == *b"ARROW1" {
         let end = len
             .checked_sub(10)
@@ -129,10 +127,10 @@ fn index(file: &File) -> Decoded<(Schema, Vec<Block>)> {
 }
 
 impl IpcFile {
-    pub fn open(path: &Path) -> Result<Self> {
-        let file = File::open(path).map_err(|error| unreadable(path, &error))?;
-        let (schema, blocks) = decoding_as("Arrow", path, || index(&file))?;
-        Ok(Self { path: path.to_owned(), schema: Arc::new(schema), blocks })
+    pub fn open(file: &StoredFile) -> Result<Self> {
+        let reader = file.open()?;
+        let (schema, blocks) = decoding_as("Arrow", &file.path, || index(&reader))?;
+        Ok(Self { file: file.clone(), schema: Arc::new(schema), blocks })
     }
 
     pub fn units(&self) -> Vec<Unit> {
@@ -164,7 +162,7 @@ impl IpcFile {
         let field = self.schema.field(column);
         #[expect(deprecated, reason = "IPC messages name a dictionary by nothing else")]
         let own = field.dict_id().filter(|_| matches!(field.data_type(), DataType::Dictionary(..)));
-        let (file, mut known) = (self.file()?, HashMap::new());
+        let (file, mut known) = (self.file.open()?, HashMap::new());
         for block in self
             .blocks
             .iter()
@@ -185,7 +183,7 @@ impl IpcFile {
         columns: Vec<usize>,
         batch_rows: usize,
     ) -> Result<NextBatch> {
-        let (file, mut known) = (self.file()?, HashMap::new());
+        let (file, mut known) = (self.file.open()?, HashMap::new());
         let mut earlier = HashMap::<_, Vec<_>>::new();
         for block in self.blocks.iter().take(span.start as usize) {
             if let Some((id, is_delta)) = block.dictionary {
@@ -200,21 +198,17 @@ impl IpcFile {
         let blocks = due
             .into_iter()
             .filter_map(move |block| self.decode(&file, &block, &columns, &mut known).transpose());
-        Ok(super::read::in_slices(blocks, batch_rows))
-    }
-
-    fn file(&self) -> Result<File> {
-        File::open(&self.path).map_err(|error| unreadable(&self.path, &error))
+        Ok(in_slices(blocks, batch_rows))
     }
 
     fn decode(
         &self,
-        file: &File,
+        file: &FileReader,
         block: &Block,
         columns: &[usize],
         known: &mut HashMap<i64, ArrayRef>,
     ) -> Result<Option<RecordBatch>> {
-        decoding_as("Arrow", &self.path, || -> Decoded<_> {
+        decoding_as("Arrow", &self.file.path, || -> Decoded<_> {
             let (head, start) = head_at(file, block.start)?;
             let message = root_as_message(&head).map_err(|error| error.to_string())?;
             let (body, version) =

@@ -7,27 +7,26 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::UInt64Type;
 use arrow_schema::DataType;
 
-use super::read::Footer;
+use super::source::{Footer, Kind, Source};
 use super::text::{amount, shown};
-use super::{Batches, Input, Kind, Piece};
-use crate::Result;
+use crate::{Batches, Piece, Result};
 
 /// The pieces whose first rows show whether a key of text holds numbers.
 const SAMPLED_PIECES: usize = 8;
 const SAMPLED_ROWS: usize = 2048;
 
-impl Input {
+impl Source {
     /// Whether a column has an unsigned value that `int64` cannot hold.
-    pub(crate) fn exceeds_int64(&self, column: usize) -> Result<bool> {
-        let field = self.source.schema.plain().field(column);
+    pub(crate) fn exceeds_int64(&self, pieces: &[Piece], column: usize) -> Result<bool> {
+        let field = self.schema.plain().field(column);
         if *field.data_type() != DataType::UInt64 {
             return Ok(false);
         }
         let is_large = |value: u64| i64::try_from(value).is_err();
-        for piece in &self.pieces {
-            if let Some(file) = self.source.files.get(piece.file)
+        for piece in pieces {
+            if let Some(file) = self.files.get(piece.file)
                 && file.kind == Kind::Parquet
-                && let Footer::Parquet(footer) = self.source.footer(piece.file, file)?
+                && let Footer::Parquet(footer) = self.footer(piece.file, file)?
                 && let Some(greatest) = footer.greatest_unsigned(field.name(), &piece.unit.span)
             {
                 if is_large(greatest) {
@@ -46,13 +45,13 @@ impl Input {
     }
 
     /// Raises a doubt if a sort's key is text that holds numbers or dates, which would come out of order.
-    pub(crate) fn doubt_text_order(&self, column: usize) -> Result<()> {
-        let field = self.source.schema.plain().field(column);
-        if *field.data_type() != DataType::LargeUtf8 || self.source.retyped.contains(field.name()) {
+    pub(crate) fn doubt_text_order(&self, pieces: &[Piece], column: usize) -> Result<()> {
+        let field = self.schema.plain().field(column);
+        if *field.data_type() != DataType::LargeUtf8 || self.retyped.contains(field.name()) {
             return Ok(());
         }
         let mut samples = Vec::<ArrayRef>::new();
-        for piece in self.pieces.iter().step_by(self.pieces.len().div_ceil(SAMPLED_PIECES).max(1)) {
+        for piece in pieces.iter().step_by(pieces.len().div_ceil(SAMPLED_PIECES).max(1)) {
             let batch = self.read_column(piece, column)?.next_batch()?;
             samples.extend(batch.map(|batch| batch.column(0).clone()));
         }
@@ -64,7 +63,7 @@ impl Input {
         else {
             return Ok(());
         };
-        self.source.doubts.raise(format!(
+        self.doubts.raise(format!(
             "the key {:?} looks like numbers, dates or times but is sorted as text, so {} comes before {}; give it a type with --types, which may be string",
             field.name(),
             shown(first),
@@ -73,8 +72,8 @@ impl Input {
     }
 
     fn read_column(&self, piece: &Piece, column: usize) -> Result<Batches> {
-        let schema = self.source.schema.plain().project(&[column])?;
-        self.source.read_columns(piece, Arc::new(schema), 1)
+        let schema = self.schema.plain().project(&[column])?;
+        self.read_columns(piece, Arc::new(schema), 1)
     }
 }
 

@@ -4,7 +4,6 @@
 //! as they lie would give wrong rows.
 
 use std::collections::{BTreeSet, HashSet};
-use std::fs::File;
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
@@ -12,7 +11,9 @@ use parquet::file::metadata::ParquetMetaDataReader;
 use serde::Deserialize;
 
 use super::format::extension;
+use super::parquet::ParquetFile;
 use crate::error::decoding_as;
+use crate::storage::{self, StoredFile, exists, is_folder, names_in};
 use crate::{Error, ErrorKind, Result};
 
 /// Lies in every folder of a Hugging Face dataset.
@@ -32,7 +33,7 @@ const KINDS: [Managed; 8] = [
         name: "a Delta table",
         reader: "deltalake or Spark",
         holds_text: false,
-        is_root: |folder| folder.join("_delta_log").exists(),
+        is_root: |folder| exists(&folder.join("_delta_log")),
     },
     Managed {
         name: "an Iceberg table",
@@ -44,14 +45,14 @@ const KINDS: [Managed; 8] = [
         name: "a Hudi table",
         reader: "Spark",
         holds_text: false,
-        is_root: |folder| folder.join(".hoodie").exists(),
+        is_root: |folder| exists(&folder.join(".hoodie")),
     },
     Managed {
         name: "a Paimon table",
         reader: "pypaimon or Flink",
         holds_text: true,
         is_root: |folder| {
-            folder.join("manifest").is_dir()
+            is_folder(&folder.join("manifest"))
                 && names_in(&folder.join("snapshot")).any(|name| name.starts_with("snapshot-"))
         },
     },
@@ -67,13 +68,13 @@ const KINDS: [Managed; 8] = [
         name: "the output of a Spark stream, with a log in _spark_metadata",
         reader: "Spark",
         holds_text: true,
-        is_root: |folder| folder.join("_spark_metadata").is_dir(),
+        is_root: |folder| is_folder(&folder.join("_spark_metadata")),
     },
     Managed {
         name: "a Hive table with a manifest in _symlink_format_manifest",
         reader: "Trino or Hive",
         holds_text: false,
-        is_root: |folder| folder.join("_symlink_format_manifest").is_dir(),
+        is_root: |folder| is_folder(&folder.join("_symlink_format_manifest")),
     },
     Managed {
         name: "part of a transactional (ACID) Hive table",
@@ -82,11 +83,6 @@ const KINDS: [Managed; 8] = [
         is_root: is_hive_transaction,
     },
 ];
-
-fn names_in(folder: &Path) -> impl Iterator<Item = String> + use<> {
-    let entries = folder.read_dir().into_iter().flatten().flatten();
-    entries.map(|entry| entry.file_name().to_string_lossy().into_owned())
-}
 
 /// Like `v3.metadata.json`, `00003-UUID.metadata.json` or `snap-1-0-UUID.avro`.
 fn is_iceberg_metadata(name: &str) -> bool {
@@ -133,8 +129,9 @@ pub fn refuse(files: &[PathBuf]) -> Result<()> {
     for file in files {
         let is_text = ["csv", "tsv", "jsonl", "ndjson"].contains(&extension(file).as_str());
         let mut paths = vec![file.clone()];
-        if folders.insert((file.parent(), is_text)) || file.is_symlink() {
-            paths.extend(file.canonicalize());
+        let storage = storage::of(file)?;
+        if folders.insert((file.parent(), is_text)) || storage.is_link(file) {
+            paths.extend(storage.resolve(file));
         }
         // A path with `..` in it names folders that the file does not lie in.
         paths.retain(|path| !path.iter().any(|name| name == ".."));
@@ -159,7 +156,7 @@ pub fn refuse(files: &[PathBuf]) -> Result<()> {
         // Each `map` or `filter` of a dataset leaves its result beside the dataset's own rows.
         if name.starts_with("cache-")
             && name.ends_with(".arrow")
-            && file.with_file_name(HUGGING_FACE_INFO).exists()
+            && exists(&file.with_file_name(HUGGING_FACE_INFO))
         {
             return Err(refusal(file, "in the cache of a Hugging Face dataset", "datasets"));
         }
@@ -179,7 +176,7 @@ pub fn refuse(files: &[PathBuf]) -> Result<()> {
 /// Whether a transaction never ended, or its folder has had another since.
 fn is_stale_in_databricks(folder: &Path, id: &str) -> bool {
     let commits = Vec::from_iter(names_in(folder).filter(|name| name.starts_with("_committed_")));
-    let is_open = folder.join(format!("_started_{id}")).exists()
+    let is_open = exists(&folder.join(format!("_started_{id}")))
         && !commits.contains(&format!("_committed_{id}"));
     is_open || commits.len() > 1
 }
@@ -218,7 +215,7 @@ const MANIFESTS: [(&str, ReadManifest); 2] =
     [("_metadata", listed_by_dask), ("state.json", listed_by_hugging_face)];
 
 fn listed_by_dask(path: &Path) -> Option<Vec<String>> {
-    let file = File::open(path).ok()?;
+    let file = StoredFile::find(path).ok()?.open().ok()?;
     let read = || ParquetMetaDataReader::new().parse_and_finish(&file);
     let summary = decoding_as("Parquet", path, read).ok()?;
     let chunks = summary.row_groups().iter().filter_map(|group| group.columns().first());
@@ -234,15 +231,17 @@ fn listed_by_hugging_face(path: &Path) -> Option<Vec<String>> {
     struct DataFile {
         filename: String,
     }
-    if !path.with_file_name(HUGGING_FACE_INFO).exists() {
+    if !exists(&path.with_file_name(HUGGING_FACE_INFO)) {
         return None;
     }
-    let state: State = serde_json::from_reader(BufReader::new(File::open(path).ok()?)).ok()?;
+    let state: State =
+        serde_json::from_reader(BufReader::new(StoredFile::find(path).ok()?.open().ok()?)).ok()?;
     Some(state._data_files.into_iter().map(|file| file.filename).collect())
 }
 
 /// Dask writes a file for an empty partition, and `_metadata` has no row group to name it in.
 fn is_empty_parquet(path: &Path) -> bool {
-    super::parquet::ParquetFile::open(path)
+    StoredFile::find(path)
+        .and_then(|file| ParquetFile::open(&file))
         .is_ok_and(|file| file.units(&|_| false).iter().all(|unit| unit.rows == 0))
 }

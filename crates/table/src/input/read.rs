@@ -1,30 +1,20 @@
 //! Reads a piece of any format, and gives its rows the job's schema.
 
 use std::collections::HashMap;
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
 use arrow_schema::{ArrowError, DataType, Field, Schema, SchemaRef};
 
 use super::find::folder_values;
-use super::ipc::IpcFile;
-use super::parquet::{ParquetFile, TimeChoices};
-use super::{InputFile, Kind, NextBatch, Piece, Source, Unit, text};
-use crate::limits::{
-    COLUMN_READER_BYTES, MAX_BATCH_BYTES, MAX_BATCH_ROWS, MIN_BATCH_BYTES, SHARD_BYTES,
-};
+use super::parquet::TimeChoices;
+use super::source::{Footer, Kind, Source};
+use super::text;
+use crate::piece::{NextBatch, Piece};
 use crate::schema::{convert, pandas, plain_type, retype, uuids_as_text};
+use crate::storage::StoredFile;
 use crate::{Error, ErrorKind, Result};
-
-/// Footers kept by a worker, whose threads mostly read pieces of the same few files.
-const CACHED_FOOTERS: usize = 4;
-
-#[derive(Clone)]
-pub enum Footer {
-    Parquet(Arc<ParquetFile>),
-    Arrow(Arc<IpcFile>),
-}
 
 /// Where a file has one of the job's columns.
 enum Origin {
@@ -42,62 +32,7 @@ enum Origin {
     Nowhere,
 }
 
-fn batch_bytes(partitions: u32) -> u64 {
-    (u64::from(partitions) * SHARD_BYTES).clamp(MIN_BATCH_BYTES, MAX_BATCH_BYTES)
-}
-
-fn batch_rows(unit: &Unit, partitions: u32) -> usize {
-    let batches = unit.bytes.div_ceil(batch_bytes(partitions)).max(1);
-    unit.rows.div_ceil(batches).clamp(1, MAX_BATCH_ROWS) as usize
-}
-
-/// Gives batches of any size in slices of at most `batch_rows`.
-pub fn in_slices(
-    batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static,
-    batch_rows: usize,
-) -> NextBatch {
-    let mut slices = batches.flat_map(move |batch| {
-        let starts = (0..batch.as_ref().map_or(1, RecordBatch::num_rows)).step_by(batch_rows);
-        starts.map(move |start| {
-            batch.clone().map(|batch| batch.slice(start, batch_rows.min(batch.num_rows() - start)))
-        })
-    });
-    Box::new(move || slices.next().transpose())
-}
-
 impl Source {
-    /// Like [`read`](Self::read), for a piece that is in memory.
-    pub(crate) fn slices(
-        &self,
-        piece: &Piece,
-        bytes: bytes::Bytes,
-        partitions: u32,
-    ) -> Result<Batches> {
-        let (schema, unit) = (self.schema.plain().clone(), &piece.unit);
-        let reader = in_slices(
-            [crate::synthetic::unpack(&schema, bytes)].into_iter(),
-            batch_rows(unit, partitions),
-        );
-        let origins = (0..schema.fields().len())
-            .map(|place| Origin::Column { place, retyped: None })
-            .collect();
-        let file = InputFile { path: "memory".into(), stamp: None, kind: Kind::Arrow };
-        Ok(Batches { file, reader, schema, origins, rows_left: unit.rows, rows_before: 0 })
-    }
-
-    /// A reader, its batch with each row's route, and the shards of that batch and the one before.
-    pub(crate) fn reading_bytes(&self, Piece { unit, .. }: &Piece, partitions: u32) -> usize {
-        let columns = self.schema.plain().fields().len() as u64;
-        let batch = batch_bytes(partitions).min(unit.bytes);
-        let rows = (unit.rows / unit.bytes.div_ceil(batch.max(1)).max(1)).min(MAX_BATCH_ROWS);
-        let held = if unit.held_bytes > 0 {
-            unit.held_bytes
-        } else {
-            unit.bytes.min(columns * COLUMN_READER_BYTES)
-        };
-        held.saturating_add(4 * batch + 24 * rows) as usize
-    }
-
     /// Reads a piece, in batches sized for a scatter into `partitions`.
     pub fn read(&self, piece: &Piece, partitions: u32) -> Result<Batches> {
         self.read_columns(piece, self.schema.plain().clone(), partitions)
@@ -111,9 +46,11 @@ impl Source {
         partitions: u32,
     ) -> Result<Batches> {
         let malformed = || ErrorKind::Internal.says("a piece names no file");
-        let (file, unit) = (self.files.get(piece.file).ok_or_else(malformed)?, &piece.unit);
+        let input = self.files.get(piece.file).ok_or_else(malformed)?;
+        let file = &input.file;
+        let unit = &piece.unit;
         file.check()?;
-        let batch_rows = batch_rows(unit, partitions);
+        let batch_rows = piece.batch_rows(partitions);
         let aliases = &self.spelling.aliases;
         let mut wanted = HashMap::<&String, &Field>::from_iter(
             schema.fields().iter().map(|field| (field.name(), &**field)),
@@ -128,7 +65,7 @@ impl Source {
                 .unzip()
         };
         let is_retyped = |own: &Field| self.retyped.contains(aliases.resolve(own.name()));
-        let (reader, fields) = match file.kind {
+        let (reader, fields) = match input.kind {
             Kind::Text(index) => {
                 let layout = self.layouts.get(index).ok_or_else(malformed)?;
                 let fields = layout.names.iter().filter_map(|own| {
@@ -137,9 +74,9 @@ impl Source {
                 let fields = Vec::from_iter(fields);
                 let stored = Arc::new(Schema::new(fields.clone()));
                 let form = (layout.clone(), self.spelling.clone());
-                (text::read(file.path.clone(), form, piece, stored, batch_rows)?, fields)
+                (text::read(file, form, piece, stored, batch_rows)?, fields)
             }
-            _ => match self.footer(piece.file, file)? {
+            _ => match self.footer(piece.file, input)? {
                 Footer::Parquet(footer) => {
                     let (columns, fields) = present(footer.declared());
                     let choices = TimeChoices {
@@ -192,7 +129,7 @@ impl Source {
 
     fn folder_column(
         &self,
-        file: &InputFile,
+        file: &StoredFile,
         field: &Field,
         value: Option<&str>,
     ) -> Result<ArrayRef> {
@@ -213,26 +150,11 @@ impl Source {
             )
         })
     }
-
-    pub(super) fn footer(&self, index: usize, file: &InputFile) -> Result<Footer> {
-        let footers = || self.footers.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, footer)) = footers().iter().find(|(cached, _)| *cached == index) {
-            return Ok(footer.clone());
-        }
-        let footer = match file.kind {
-            Kind::Arrow => Footer::Arrow(Arc::new(IpcFile::open(&file.path)?)),
-            _ => Footer::Parquet(Arc::new(ParquetFile::open(&file.path)?)),
-        };
-        let mut footers = footers();
-        footers.truncate(CACHED_FOOTERS - 1);
-        footers.push_front((index, footer.clone()));
-        Ok(footer)
-    }
 }
 
 /// The rows of a piece, in the job's plain schema.
 pub struct Batches {
-    file: InputFile,
+    file: StoredFile,
     reader: NextBatch,
     schema: SchemaRef,
     origins: Vec<Origin>,

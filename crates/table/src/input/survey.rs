@@ -14,12 +14,13 @@ use super::find::{find_files, folder_values};
 use super::ipc::IpcFile;
 use super::parquet::ParquetFile;
 use super::report::Report;
+use super::source::{Input, InputFile, Kind, Source};
 use super::text::{Scan, Scanned, TextLayout};
-use super::{
-    Input, InputFile, InputFormat, Kind, Piece, Source, Stamp, Table, Unit, format, stamp,
-};
+use super::{InputFormat, Table, format};
 use crate::limits::{PIECE_BYTES, PLANNER_STACK_BYTES};
+use crate::piece::{Piece, Unit};
 use crate::schema::{Categories, notes, pandas};
+use crate::storage::StoredFile;
 use crate::{Error, Format, Result};
 
 /// Files that a client holds at a time while it plans.
@@ -79,7 +80,7 @@ impl Input {
             let most = if enough_rows == u64::MAX && !awaits_header { FILES_PER_ROUND } else { 1 };
             let round;
             (round, unread) = unread.split_at(most.min(unread.len()));
-            for (path, (stamp, content)) in round.iter().zip(survey.open_all(round)?) {
+            for (path, (file, content)) in round.iter().zip(survey.open_all(round)?) {
                 let (kind, own, lines_before) = match content {
                     Content::Typed(kind, schema, categories, own) => {
                         if *last_schema != schema {
@@ -106,7 +107,7 @@ impl Input {
                 };
                 columns.add_folders(folder_values(&found.root, path));
                 rows = own.iter().fold(rows, |rows, unit| rows.saturating_add(unit.rows));
-                files.push(InputFile { path: path.clone(), stamp: Some(stamp), kind });
+                files.push(InputFile { file, kind });
                 units.push((own, lines_before));
             }
             if rows >= enough_rows {
@@ -137,12 +138,12 @@ impl Input {
 }
 
 impl Survey<'_> {
-    fn open(&self, path: &Path, threads: usize) -> Result<(Stamp, Content)> {
-        let stamp = stamp(path)?;
-        let (format, codec) = format::detect(path, self.table.format)?;
+    fn open(&self, path: &Path, threads: usize) -> Result<(StoredFile, Content)> {
+        let stored = StoredFile::find(path)?;
+        let (format, codec) = format::detect(&stored, self.table.format)?;
         let content = match format {
             Some(InputFormat::Parquet) => {
-                let file = ParquetFile::open(path)?;
+                let file = ParquetFile::open(&stored)?;
                 let categories = Categories::of(file.declared(), self.wanted, |column, into| {
                     file.categories(column, into)
                 })?;
@@ -154,7 +155,7 @@ impl Survey<'_> {
                 )
             }
             Some(InputFormat::Arrow) => {
-                let file = IpcFile::open(path)?;
+                let file = IpcFile::open(&stored)?;
                 let categories = Categories::of(&file.schema, self.wanted, |column, into| {
                     file.dictionaries(column, |values| into.add_array(values))
                 })?;
@@ -166,16 +167,24 @@ impl Survey<'_> {
                     None => (None, self.table),
                 };
                 let Self { wanted, enough_rows, .. } = *self;
-                let scan =
-                    Scan { path, format, codec, table, wanted, first_file, threads, enough_rows };
+                let scan = Scan {
+                    file: &stored,
+                    format,
+                    codec,
+                    table,
+                    wanted,
+                    first_file,
+                    threads,
+                    enough_rows,
+                };
                 Content::Text(Box::new(scan.run()?))
             }
         };
-        Ok((stamp, content))
+        Ok((stored, content))
     }
 
     /// The first failure, in the order of the files, is the one that is given.
-    fn open_all(&self, paths: &[PathBuf]) -> Result<Vec<(Stamp, Content)>> {
+    fn open_all(&self, paths: &[PathBuf]) -> Result<Vec<(StoredFile, Content)>> {
         let cpus = std::thread::available_parallelism().map_or(1, NonZero::get);
         // On a network file system, the time goes to waiting.
         let (threads, next) = (cpus.clamp(4, 32).min(paths.len()), AtomicUsize::new(0));
@@ -234,4 +243,13 @@ fn cut_pieces(
         }
         lines_before = lines_before.saturating_add(lines);
     }
+}
+
+/// The schema of a Parquet or Arrow file, with all its metadata.
+pub fn stored_schema(path: &Path) -> Result<Schema> {
+    let file = StoredFile::find(path)?;
+    Ok(match format::detect(&file, None)?.0 {
+        Some(InputFormat::Arrow) => Schema::clone(&IpcFile::open(&file)?.schema),
+        _ => ParquetFile::open(&file)?.declared().clone(),
+    })
 }

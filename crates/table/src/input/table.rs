@@ -97,8 +97,8 @@ impl Table {
         }
     }
 
-    pub(super) fn doubts(&self) -> super::Doubts {
-        super::Doubts { strict: self.strict }
+    pub(super) fn doubts(&self) -> super::doubts::Doubts {
+        super::doubts::Doubts { strict: self.strict }
     }
 
     /// Whether a column may be among those to read. Which it is, only all the files can tell.

@@ -6,7 +6,6 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufWriter, Seek};
-use std::path::Path;
 use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, RecordBatch, UInt32Array, make_array};
@@ -18,13 +17,14 @@ use arrow_ipc::writer::{FileWriter, IpcWriteOptions, StreamWriter};
 use arrow_row::{RowConverter, SortField};
 use arrow_schema::{ArrowError, DataType, Schema, SchemaRef};
 
-use super::Compression;
+use crate::Compression;
 use crate::schema::{children, contains, restore};
+use crate::storage::NewFile;
 
 type Result<T> = std::result::Result<T, ArrowError>;
 
 pub struct ArrowPart {
-    writer: FileWriter<BufWriter<File>>,
+    writer: FileWriter<BufWriter<Box<dyn NewFile>>>,
     declared: SchemaRef,
     plain: SchemaRef,
     held: Option<StreamWriter<BufWriter<File>>>,
@@ -46,8 +46,8 @@ fn has_dictionary(data_type: &DataType) -> bool {
 
 impl ArrowPart {
     pub fn new(
-        file: File,
-        folder: &Path,
+        file: Box<dyn NewFile>,
+        temporary_file: impl FnOnce() -> std::io::Result<File>,
         (declared, categories): (Schema, Vec<Vec<String>>),
         plain: SchemaRef,
         codec: Compression,
@@ -57,7 +57,7 @@ impl ArrowPart {
             Compression::Lz4 => Some(CompressionType::LZ4_FRAME),
             Compression::Snappy | Compression::None => None,
         })?;
-        let hold = || StreamWriter::try_new_buffered(tempfile::tempfile_in(folder)?, &plain);
+        let hold = || StreamWriter::try_new_buffered(temporary_file()?, &plain);
         let held = declared
             .fields()
             .iter()
@@ -92,7 +92,7 @@ impl ArrowPart {
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<File> {
+    pub fn finish(mut self) -> Result<Box<dyn NewFile>> {
         if let Some(held) = self.held.take() {
             let mut file = held.into_inner()?.into_inner().map_err(std::io::Error::from)?;
             file.rewind()?;

@@ -1,17 +1,17 @@
 //! Writes one attempt at one part, and syncs it.
 
 use std::fmt::Display;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use arrow_array::RecordBatch;
 
 use super::arrow::ArrowPart;
+use super::names::{METADATA_KEY, attempt_path};
 use super::parquet::ParquetPart;
-use super::{Format, METADATA_KEY, OutputPlan, staging};
+use super::plan::OutputPlan;
 use crate::cut::Cutter;
 use crate::limits::{GATHER_BYTES, MIN_PAGE_BYTES, ROW_GROUP_BYTES};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Format, Result, storage};
 
 /// What the writer of a part reports.
 #[derive(Debug, Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
@@ -51,8 +51,9 @@ pub struct PartWriter {
 impl PartWriter {
     /// Starts a part's file.
     pub fn create(plan: &OutputPlan, partition: u32, attempt: u64) -> Result<Self> {
-        let path = staging::attempt_path(&plan.staging, partition, attempt);
-        let file = File::create_new(&path).map_err(|error| failed(&path, error))?;
+        let path = attempt_path(&plan.attempts, partition, attempt);
+        let storage = storage::of(&path)?;
+        let file = storage.create(&path).map_err(|error| failed(&path, error))?;
         let (mut declared, categories) = plan.schema.as_written();
         declared.metadata.insert(METADATA_KEY, plan.metadata(partition));
         let (plain, codec) = (plan.schema.plain().clone(), plan.compression);
@@ -67,7 +68,7 @@ impl PartWriter {
             Format::Arrow => {
                 let part = ArrowPart::new(
                     file,
-                    &staging::attempts_in(&plan.staging),
+                    || storage.temporary_file(&plan.attempts),
                     (declared, categories),
                     plain,
                     codec,
@@ -93,7 +94,7 @@ impl PartWriter {
             Encoder::Parquet(part) => part.finish().map_err(|error| failed(&path, error))?,
             Encoder::Arrow(part) => part.finish().map_err(|error| failed(&path, error))?,
         };
-        Ok(move || file.sync_data().map(|()| rows).map_err(|error| failed(&path, error)))
+        Ok(move || file.finish().map(|()| rows).map_err(|error| failed(&path, error)))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use arrow_schema::Field;
 
-use super::notes::{self, parsed};
+use super::note::{self, parsed};
 
 /// What a column's integers count, if they are not plain numbers. Such a column meets only its like.
 pub fn counted(field: &Field) -> Option<String> {
@@ -12,7 +12,7 @@ pub fn counted(field: &Field) -> Option<String> {
             field.extension_type_metadata().unwrap_or_default()
         ));
     }
-    let note = parsed(field.metadata(), notes::SPARK)?;
+    let note = parsed(field.metadata(), note::SPARK)?;
     let first_unit = note["type"].as_str()?.strip_prefix("interval ")?;
     let is_months = first_unit.starts_with("year") || first_unit.starts_with("month");
     Some(format!("Spark intervals in {}", if is_months { "months" } else { "microseconds" }))

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use arrow_schema::{Field, Schema};
 use serde_json::{Map, Value, json};
 
-use super::notes::{self, parsed};
+use super::note::{self, parsed};
 
 pub const KEY: &str = "geo";
 
@@ -25,7 +25,7 @@ pub fn notes(schema: &Schema) -> HashMap<String, Value> {
 /// Whether two columns hold shapes in different coordinate systems.
 pub fn disagree(a: &Field, b: &Field) -> bool {
     let system = |field: &Field| {
-        let note = parsed(field.metadata(), notes::GEO)?;
+        let note = parsed(field.metadata(), note::GEO)?;
         // With no `crs`, it is longitude and latitude. Writers spell that in several ways.
         let Some(crs) = note.get("crs") else { return Some(json!(4326)) };
         Some(match &crs["id"]["code"] {
@@ -42,7 +42,7 @@ pub fn describe(schema: &Schema) -> Option<Value> {
     let Value::Object(mut description) = parsed(schema.metadata(), KEY)? else { return None };
     let mut columns = Map::new();
     for field in schema.fields() {
-        let Some(Value::Object(mut note)) = parsed(field.metadata(), notes::GEO) else { continue };
+        let Some(Value::Object(mut note)) = parsed(field.metadata(), note::GEO) else { continue };
         // It names another column, which may have been left out or renamed.
         let boxes = note.get("covering").and_then(|covering| covering["bbox"]["xmin"][0].as_str());
         if boxes.is_none_or(|name| schema.column_with_name(name).is_none()) {

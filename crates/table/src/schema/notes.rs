@@ -5,19 +5,11 @@
 //! for each column, which travels in the column's own metadata, and is put together for an output.
 
 use arrow_schema::{Field, Metadata, Schema};
-use serde_json::Value;
 
+use super::note::{GEO, PANDAS, SPARK};
 use super::{geo, pandas, plain_type, spark};
 
-pub const PANDAS: &str = "overhand:pandas";
-pub const SPARK: &str = "overhand:spark";
-pub const GEO: &str = "overhand:geo";
 const KEYS: [&str; 3] = [PANDAS, SPARK, GEO];
-
-/// An entry of metadata that holds JSON.
-pub fn parsed(metadata: &Metadata, key: &str) -> Option<Value> {
-    serde_json::from_str(metadata.get(key)?).ok()
-}
 
 /// Gives each column of a file its notes.
 pub fn attach(mut schema: Schema) -> Schema {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use arrow_schema::{DataType, Field, Schema};
 use serde_json::{Value, json};
 
-use super::notes::{self, parsed};
+use super::note::{self, parsed};
 use super::with_type;
 
 pub const KEY: &str = "pandas";
@@ -98,7 +98,7 @@ fn masked_type(data_type: &DataType) -> Option<String> {
 
 /// Whether pandas had the column in one of its nullable types, such as `Int64`.
 pub fn is_masked(field: &Field) -> bool {
-    let Some(note) = parsed(field.metadata(), notes::PANDAS) else { return false };
+    let Some(note) = parsed(field.metadata(), note::PANDAS) else { return false };
     // fastparquet has the two names the other way around.
     [&note["numpy_type"], &note["pandas_type"]].into_iter().filter_map(Value::as_str).any(|name| {
         name == "boolean"
@@ -119,7 +119,7 @@ pub fn describe(schema: &Schema, categories: &[Vec<String>]) -> Option<Value> {
     let mut description = match description(schema) {
         Some(own @ Value::Object(_)) => own,
         _ => {
-            schema.fields().iter().find(|field| field.metadata().contains_key(notes::PANDAS))?;
+            schema.fields().iter().find(|field| field.metadata().contains_key(note::PANDAS))?;
             json!({ "column_indexes": [], "pandas_version": "1.0.0" })
         }
     };
@@ -143,7 +143,7 @@ pub fn describe(schema: &Schema, categories: &[Vec<String>]) -> Option<Value> {
 
 /// The column's note, brought up to date with its type.
 fn true_note(field: &Field, categories: &[String]) -> Option<Value> {
-    let mut note = parsed(field.metadata(), notes::PANDAS).filter(Value::is_object)?;
+    let mut note = parsed(field.metadata(), note::PANDAS).filter(Value::is_object)?;
     if is_masked(field) {
         note["numpy_type"] = masked_type(field.data_type())?.into();
         note["pandas_type"] = plain_note(field)["pandas_type"].take();

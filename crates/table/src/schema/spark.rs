@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use arrow_schema::{DataType, Field, Schema, TimeUnit};
 use serde_json::{Value, json};
 
-use super::notes::{self, parsed};
+use super::note::{self, parsed};
 
 pub const SCHEMA_KEY: &str = "org.apache.spark.sql.parquet.row.metadata";
 /// Without it, Spark 3 refuses a file's early dates, since it cannot tell their calendar.
@@ -20,12 +20,12 @@ pub fn notes(schema: &Schema) -> HashMap<String, Value> {
 
 /// Spark believes this over the file's own columns, so it must list them all or be left out.
 pub fn describe(schema: &Schema) -> Option<Value> {
-    schema.fields().iter().find(|field| field.metadata().contains_key(notes::SPARK))?;
+    schema.fields().iter().find(|field| field.metadata().contains_key(note::SPARK))?;
     spark_type(&DataType::Struct(schema.fields().clone()))
 }
 
 fn spark_field(field: &Field) -> Option<Value> {
-    let note = parsed(field.metadata(), notes::SPARK).unwrap_or_default();
+    let note = parsed(field.metadata(), note::SPARK).unwrap_or_default();
     // Another file may have added members to a struct, but then the column has lost its note.
     let data_type = note.get("type").cloned().or_else(|| spark_type(field.data_type()))?;
     let metadata = note.get("metadata").cloned().unwrap_or(json!({}));

@@ -9,7 +9,7 @@ use arrow_schema::{DataType, Field, FieldRef, Metadata, Schema};
 
 use super::categories::{self, with_wide_indices};
 use super::names::Members;
-use super::{Categories, TableSchema, counted, geo, notes, plain_type, with_type};
+use super::{Categories, TableSchema, counted, geo, note, notes, plain_type, with_type};
 use crate::{ErrorKind, Result};
 
 struct Column<'a> {
@@ -126,7 +126,7 @@ pub fn described(field: &Field) -> String {
     if let Some(counted) = counted(field) {
         return counted;
     }
-    if let Some(note) = notes::parsed(field.metadata(), notes::GEO) {
+    if let Some(note) = note::parsed(field.metadata(), note::GEO) {
         return format!("shapes in the coordinate system {}", note["crs"]["name"]);
     }
     match field.extension_type_name() {

@@ -14,8 +14,7 @@ use arrow_ipc::reader::StreamDecoder;
 use arrow_schema::{DataType, SchemaRef};
 use bytes::Bytes;
 
-use super::layout::{Descriptor, Layout, padded};
-use super::signed;
+use super::layout::{Descriptor, Layout, padded, signed};
 use crate::{Error, ErrorKind, Result};
 
 /// One column of one shard.

@@ -133,3 +133,11 @@ pub fn grouped(
     }
     groups
 }
+
+/// A little-endian integer of up to 8 bytes.
+#[inline]
+pub(super) fn signed<const N: usize>(bytes: &[u8; N]) -> i64 {
+    let mut wide = [0; 8];
+    wide[8 - N..].copy_from_slice(bytes);
+    i64::from_le_bytes(wide) >> (64 - 8 * N)
+}

@@ -10,9 +10,10 @@ use arrow_ipc::writer::StreamWriter;
 use overhand_buffer::BufferMut;
 
 use super::layout::{
-    Descriptor, Layout, grouped, has_validity, length_width, may_narrow, padded, varying_parts,
+    Descriptor, Layout, grouped, has_validity, length_width, may_narrow, padded, signed,
+    varying_parts,
 };
-use super::{Parcel, Shard, signed};
+use super::parcel::{Parcel, Shard};
 use crate::Result;
 use crate::hash::prefetch_after;
 

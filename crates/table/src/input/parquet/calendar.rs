@@ -14,6 +14,7 @@ use arrow_schema::{ArrowError, DataType, Metadata, TimeUnit};
 use chrono::{DateTime, NaiveDate, Offset, TimeZone};
 use parquet::basic::Type as Physical;
 
+use super::release::release;
 use crate::schema::spark::VERSION_KEY;
 
 const LEGACY_KEY: &str = "org.apache.spark.legacyDateTime";
@@ -39,8 +40,8 @@ pub struct LegacyCalendar {
 impl LegacyCalendar {
     /// Finds a file's calendar, and leaves its metadata as that of a file that needs no rebasing.
     pub fn take_from(metadata: &mut Metadata) -> Option<Self> {
-        let version = metadata.get(VERSION_KEY).map(|version| super::release(version));
-        let is_before = |release| version.is_some_and(|version| version < release);
+        let version = metadata.get(VERSION_KEY).map(|version| release(version));
+        let is_before = |other| version.is_some_and(|version| version < other);
         let dates = metadata.remove(LEGACY_KEY).is_some() || is_before([3, 0, 0]);
         let int96 = metadata.remove(LEGACY_INT96_KEY).is_some() || is_before([3, 1, 0]);
         let zone = metadata.remove(ZONE_KEY);

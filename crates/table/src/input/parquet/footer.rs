@@ -1,7 +1,6 @@
 //! Reads a footer, and mends what old writers got slightly wrong in it.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::io::Read;
 
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{
@@ -9,12 +8,15 @@ use parquet::file::metadata::{
     ParquetMetaDataReader, ParquetStatisticsPolicy, RowGroupMetaData,
 };
 
+use super::release::release;
+use crate::storage::FileReader;
+
 /// `PAR1`, which comes before the first page.
 const MAGIC_BYTES: i64 = 4;
 /// More than the header of a dictionary page takes.
 const MAX_HEADER_BYTES: i64 = 100;
 
-pub fn read(file: &File, options: ParquetMetaDataOptions) -> Result<ParquetMetaData> {
+pub fn read(file: &FileReader, options: ParquetMetaDataOptions) -> Result<ParquetMetaData> {
     let parse = |options| {
         ParquetMetaDataReader::new().with_metadata_options(Some(options)).parse_and_finish(file)
     };
@@ -35,10 +37,10 @@ pub fn read(file: &File, options: ParquetMetaDataOptions) -> Result<ParquetMetaD
     Ok(ParquetMetaData::new(file, groups))
 }
 
-fn footer_start(file: &File) -> Result<i64> {
+fn footer_start(file: &FileReader) -> Result<i64> {
     let mut len = [0; 4];
-    let end = file.metadata()?.len().saturating_sub(8);
-    file.read_exact_at(&mut len, end)?;
+    let end = file.len().saturating_sub(8);
+    file.at(end).read_exact(&mut len)?;
     Ok(end as i64 - i64::from(u32::from_le_bytes(len)))
 }
 
@@ -81,7 +83,7 @@ fn mend_chunks(groups: &mut [RowGroupMetaData], end: i64, writer: Option<&str>) 
 /// Before 1.2.9, parquet-mr left the header of a dictionary page out of its chunk's size.
 fn omits_dictionary_header(writer: &str) -> bool {
     let Some(rest) = writer.strip_prefix("parquet-mr") else { return false };
-    super::release(rest.trim_start().trim_start_matches("version ")) < [1, 2, 9]
+    release(rest.trim_start().trim_start_matches("version ")) < [1, 2, 9]
 }
 
 /// A damaged count in a row group would drop rows in silence. So a total that differs from the sum

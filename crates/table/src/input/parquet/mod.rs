@@ -2,11 +2,10 @@
 
 mod calendar;
 mod footer;
+mod release;
 mod times;
 
-use std::fs::File;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow_array::timezone::Tz;
@@ -25,22 +24,16 @@ use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 use self::calendar::LegacyCalendar;
 pub use self::times::TimeChoices;
 use self::times::{Int96, Reader, declared_schema};
-use super::find::unreadable;
-use super::{NextBatch, Unit};
+use crate::error::decoding_as;
 use crate::limits::{MAX_CATEGORY_BYTES, MAX_NESTING};
+use crate::piece::{NextBatch, Unit};
 use crate::schema::logical::with_extensions;
 use crate::schema::{Categories, pandas, plain_type, with_type};
+use crate::storage::StoredFile;
 use crate::{ErrorKind, Result};
 
-fn decoding<T, E: std::fmt::Display>(
-    path: &Path,
-    decode: impl FnOnce() -> Result<T, E>,
-) -> Result<T> {
-    crate::error::decoding_as("Parquet", path, decode)
-}
-
 pub struct ParquetFile {
-    path: PathBuf,
+    file: StoredFile,
     declared: Schema,
     /// The footer, set to give plain types.
     footer: ArrowReaderMetadata,
@@ -50,9 +43,11 @@ pub struct ParquetFile {
 }
 
 impl ParquetFile {
-    pub fn open(path: &Path) -> Result<Self> {
-        let file = File::open(path).map_err(|error| unreadable(path, &error))?;
-        let stored = decoding(path, || footer::read(&file, ParquetMetaDataOptions::new()))?;
+    pub fn open(file: &StoredFile) -> Result<Self> {
+        let path = &file.path;
+        let reader = file.open()?;
+        let stored =
+            decoding_as("Parquet", path, || footer::read(&reader, ParquetMetaDataOptions::new()))?;
         // A list or a map takes two levels of Parquet.
         let leaves = stored.file_metadata().schema_descr().columns();
         if let Some(leaf) = leaves.iter().find(|leaf| leaf.path().parts().len() > 2 * MAX_NESTING) {
@@ -60,7 +55,7 @@ impl ParquetFile {
             return Err(ErrorKind::Unsupported
                 .at(path, format!("nests {name:?} deeper than the limit of {MAX_NESTING}")));
         }
-        decoding(path, || {
+        decoding_as("Parquet", path, || {
             let found = ArrowReaderMetadata::try_new(Arc::new(stored), ArrowReaderOptions::new())?;
             let from_spark = found
                 .schema()
@@ -78,7 +73,7 @@ impl ParquetFile {
             if columns.columns().iter().any(|leaf| is_interval(leaf.self_type())) {
                 let raw = SchemaDescriptor::new(without_intervals(&columns.root_schema_ptr())?);
                 let options = ParquetMetaDataOptions::new().with_schema(Arc::new(raw));
-                metadata = Arc::new(footer::read(&file, options)?);
+                metadata = Arc::new(footer::read(&reader, options)?);
             }
             let reading = |declared: &Schema| {
                 let fields = declared.fields().iter().zip(columns.root_schema().get_fields());
@@ -95,7 +90,7 @@ impl ParquetFile {
             let in_micros =
                 may_wrap.then(|| reading(&declared_schema(&found, Int96::Micros))).transpose()?;
             Ok::<_, ParquetError>(Self {
-                path: path.to_owned(),
+                file: file.clone(),
                 footer: reading(&declared)?,
                 in_micros,
                 calendar,
@@ -154,8 +149,7 @@ impl ParquetFile {
         else {
             return Ok(());
         };
-        let file =
-            Arc::new(File::open(&self.path).map_err(|error| unreadable(&self.path, &error))?);
+        let file = Arc::new(self.file.open()?);
         for group in self.footer.metadata().row_groups().iter().filter(|group| group.num_rows() > 0)
         {
             let first = || {
@@ -167,7 +161,7 @@ impl ParquetFile {
                 )?
                 .get_next_page()
             };
-            let values = match decoding(&self.path, first)? {
+            let values = match decoding_as("Parquet", &self.file.path, first)? {
                 Some(Page::DictionaryPage { buf, .. }) if buf.len() <= MAX_CATEGORY_BYTES => {
                     let mut rest = &buf[..];
                     let values = std::iter::from_fn(|| {
@@ -199,8 +193,8 @@ impl ParquetFile {
         let row_groups = row_groups.start as usize
             ..(row_groups.end as usize).min(self.footer.metadata().num_row_groups());
         let start = |footer: &ArrowReaderMetadata| {
-            let file = File::open(&self.path).map_err(|error| unreadable(&self.path, &error))?;
-            decoding(&self.path, || {
+            let file = self.file.open()?;
+            decoding_as("Parquet", &self.file.path, || {
                 ParquetRecordBatchReaderBuilder::new_with_metadata(file, footer.clone())
                     .with_projection(ProjectionMask::roots(
                         footer.parquet_schema(),
@@ -223,7 +217,7 @@ impl ParquetFile {
             .filter(|leaf| columns.binary_search(&stored.get_column_root_idx(*leaf)).is_ok())
             .map(|leaf| stored.column(leaf).physical_type());
         let mut reader = Reader {
-            path: self.path.clone(),
+            path: self.file.path.clone(),
             batches: start(&self.footer)?,
             in_micros,
             retyped: choices.retyped,
@@ -246,13 +240,6 @@ fn with_enums_as_text(mut schema: Schema, stored: &Type) -> Schema {
     });
     schema.fields = fields.collect();
     schema
-}
-
-/// The numbers of a release such as `3.5.1` or `1.2.8-cdh5 (build 0)`. Those that are missing are 0.
-fn release(text: &str) -> [u32; 3] {
-    let mut numbers =
-        text.split(|letter: char| !letter.is_ascii_digit()).map_while(|n| n.parse().ok());
-    std::array::from_fn(|_| numbers.next().unwrap_or(0))
 }
 
 fn plain_field(declared: &Field, stored: &Type) -> Field {

@@ -15,7 +15,7 @@ use parquet::basic::Type as Physical;
 use parquet::file::metadata::ParquetMetaData;
 
 use super::calendar::LegacyCalendar;
-use super::decoding;
+use crate::error::decoding_as;
 use crate::schema::{rewrite, with_type};
 use crate::{ErrorKind, Result};
 
@@ -40,9 +40,10 @@ pub struct Reader {
 
 impl Reader {
     pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        let batch = decoding(&self.path, || self.batches.next().transpose())?;
-        let in_micros =
-            decoding(&self.path, || self.in_micros.as_mut().and_then(Iterator::next).transpose())?;
+        let batch = decoding_as("Parquet", &self.path, || self.batches.next().transpose())?;
+        let in_micros = decoding_as("Parquet", &self.path, || {
+            self.in_micros.as_mut().and_then(Iterator::next).transpose()
+        })?;
         let Some(batch) = batch else { return Ok(None) };
         if in_micros.is_none() && self.calendar.is_none() || batch.num_columns() == 0 {
             return Ok(Some(batch));

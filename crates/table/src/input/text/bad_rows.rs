@@ -4,18 +4,18 @@
 
 use std::io::{self, Read, Write};
 use std::ops::Range;
-use std::path::Path;
 
 use arrow_schema::{DataType, Field, Fields};
 
-use super::column::{Style, parse_column};
+use super::column::{Style, misfit, parse_column};
 use super::encoding::decode;
-use super::read::misfit;
-use super::stream::{self, TO_THE_END, line_len};
+use super::lines::line_len;
+use super::stream::{self, TO_THE_END};
 use super::{Fault, TextLayout, json};
 use crate::Table;
 use crate::input::parse_type;
 use crate::schema::{folded, plain_type};
+use crate::storage::StoredFile;
 
 pub struct BadRow {
     /// The line that it starts on, counted from 0.
@@ -27,12 +27,12 @@ pub struct BadRow {
 
 /// Writes a file's bad rows as JSON Lines.
 pub fn save_bad_rows(
-    path: &Path,
+    file: &StoredFile,
     layout: &TextLayout,
     rows: &[BadRow],
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let mut source = stream::bytes(path, layout, 0..TO_THE_END)?;
+    let mut source = stream::bytes(file, layout, 0..TO_THE_END)?;
     let mut offset = 0;
     for BadRow { line, span, cause } in rows {
         stream::pass_over(&mut source, span.start - offset)?;
@@ -41,8 +41,7 @@ pub fn save_bad_rows(
         offset = span.end;
         let (text, _) = decode(&bytes, layout.encoding());
         let text = text.trim_end_matches(['\r', '\n']);
-        let row =
-            serde_json::json!({ "file": path, "line": line + 1, "error": cause, "text": text });
+        let row = serde_json::json!({ "file": file.path, "line": line + 1, "error": cause, "text": text });
         writeln!(out, "{row}")?;
     }
     Ok(())

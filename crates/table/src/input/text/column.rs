@@ -8,6 +8,7 @@ use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, LargeStringArray, NullArr
 use arrow_cast::cast;
 use arrow_schema::{DataType, TimeUnit};
 
+use super::fault::shown;
 use super::number::normalise;
 use super::time::{DAY_NANOS, moment};
 
@@ -116,4 +117,19 @@ fn each<'a, T: ArrowPrimitiveType>(
         column.append_option(cell.map(|text| parse(text).ok_or(row)).transpose()?);
     }
     Ok(Arc::new(column.finish()))
+}
+
+pub fn is_null(cell: &str, nulls: &[String]) -> bool {
+    if nulls.is_empty() {
+        cell.is_empty()
+    } else {
+        nulls.iter().any(|null| null == cell.trim_ascii())
+    }
+}
+
+pub fn misfit(value: Option<&str>, to: &DataType) -> String {
+    format!(
+        "{} does not fit {to}; look at --types, --null, --decimal and --date-order",
+        shown(value.unwrap_or_default())
+    )
 }

@@ -3,17 +3,18 @@
 use std::ops::Range;
 
 use super::bad_rows::{BadRow, Locator, TypeCheck};
-use super::csv::{Dialect, Rows, advised, is_blank};
+use super::column::is_null;
+use super::csv::{Rows, advised};
+use super::dialect::Dialect;
 use super::encoding::decode;
 use super::evidence::Evidence;
 use super::json::with_stand_ins;
-use super::read::is_null;
+use super::lines::{is_blank, line_len};
 use super::shape::{Shape, Tally};
-use super::stream::line_len;
 use super::{Fault, TextLayout};
 use crate::Table;
-use crate::input::Unit;
 use crate::limits::MAX_BAD_ROWS;
+use crate::piece::Unit;
 
 /// Whether a value is what starts the row of sums under a table.
 fn is_total(value: &str) -> bool {

@@ -2,35 +2,23 @@
 
 use std::io;
 
-use super::csv::{Dialect, is_blank};
+use super::dialect::Dialect;
 use super::encoding::decode;
+use super::layout::Head;
+use super::lines::{is_blank, lines_of};
 use super::scan::Scan;
 use super::sniff::{Sniffed, distinct, sniff};
-use super::stream::{Chunks, lines_of};
+use super::stream::Chunks;
 use super::unpack::cause;
 use super::{Fault, TextLayout, json};
 use crate::input::InputFormat;
 use crate::{Error, ErrorKind, Result};
 
-/// What lies above the rows.
-#[derive(Default)]
-pub struct Head {
-    /// The lines above the header.
-    pub titles: u64,
-    /// The lines of the header, whose names may hold line breaks.
-    pub header_lines: u64,
-    pub row_names: bool,
-    /// It is JSON whose objects are in an array.
-    pub opens_array: bool,
-    /// A guess about the head that may be wrong, with its kind.
-    pub doubt: Option<(&'static str, String)>,
-}
-
 impl Scan<'_> {
     pub(super) fn damaged(&self, error: io::Error) -> Error {
         let is_whole = error.kind() == io::ErrorKind::Unsupported;
         let kind = if is_whole { ErrorKind::Unsupported } else { ErrorKind::InputDamaged };
-        kind.at(self.path, format!("cannot be read: {}", cause(&error)))
+        kind.at(&self.file.path, format!("cannot be read: {}", cause(&error)))
     }
 
     /// Takes the head off `chunks`, and gives `layout` its dialect and its names.
@@ -64,7 +52,7 @@ impl Scan<'_> {
         let (text, _) = decode(chunks.peek(None).map_err(damaged)?, layout.encoding());
         let Sniffed { dialect, titles, row_names, doubt, .. } =
             sniff(&text, self.table, named, head.titles)
-                .map_err(|what| ErrorKind::Ambiguous.at(self.path, what))?;
+                .map_err(|what| ErrorKind::Ambiguous.at(&self.file.path, what))?;
         chunks.skip_lines(titles).map_err(damaged)?;
         head.titles += titles;
         head.row_names = row_names;
@@ -88,7 +76,7 @@ impl Scan<'_> {
         layout: &mut TextLayout,
         head: &mut Head,
     ) -> Result<()> {
-        let in_file = |what: String| Fault::new(0, what).in_file(self.path, head.titles);
+        let in_file = |what: String| Fault::new(0, what).in_file(&self.file.path, head.titles);
         let start = chunks.peek(Some(dialect)).map_err(|error| self.damaged(error))?;
         let (text, _) = decode(start, layout.encoding());
         if is_blank(&text) {

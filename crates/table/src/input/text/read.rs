@@ -5,30 +5,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use arrow_schema::{DataType, SchemaRef};
+use arrow_schema::SchemaRef;
 
-use super::column::{Style, parse_column};
-use super::csv::{Dialect, Rows};
+use super::column::{Style, is_null, misfit, parse_column};
+use super::csv::Rows;
+use super::dialect::Dialect;
 use super::encoding::decode;
-use super::stream::{Chunks, line_len};
-use super::{Fault, TextLayout, json, shown};
-use crate::input::{NextBatch, Piece, Spelling};
+use super::lines::line_len;
+use super::stream::Chunks;
+use super::{Fault, Spelling, TextLayout, json};
+use crate::piece::{NextBatch, Piece};
+use crate::storage::StoredFile;
 use crate::{ErrorKind, Result};
-
-pub fn is_null(cell: &str, nulls: &[String]) -> bool {
-    if nulls.is_empty() {
-        cell.is_empty()
-    } else {
-        nulls.iter().any(|null| null == cell.trim_ascii())
-    }
-}
-
-pub fn misfit(value: Option<&str>, to: &DataType) -> String {
-    format!(
-        "{} does not fit {to}; look at --types, --null, --decimal and --date-order",
-        shown(value.unwrap_or_default())
-    )
-}
 
 struct Reader {
     path: PathBuf,
@@ -45,13 +33,14 @@ struct Reader {
 
 /// `schema` has plain types, and only columns that the file has.
 pub fn read(
-    path: PathBuf,
+    file: &StoredFile,
     (layout, spelling): (Arc<TextLayout>, Arc<Spelling>),
     piece: &Piece,
     schema: SchemaRef,
     batch_rows: usize,
 ) -> Result<NextBatch> {
-    let chunks = Chunks::open(&path, &layout, piece.unit.span.clone(), &piece.unit.gaps);
+    let path = file.path.clone();
+    let chunks = Chunks::open(file, &layout, piece.unit.span.clone(), &piece.unit.gaps);
     let chunks = chunks
         .map_err(|error| ErrorKind::InputDamaged.at(&path, format!("cannot be read: {error}")))?;
     let (text, rows, lines_before) = (String::new(), Rows::default(), piece.lines_before);

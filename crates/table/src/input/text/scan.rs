@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::Read;
-use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
@@ -11,19 +10,21 @@ use encoding_rs::{Encoding, UTF_8};
 use super::bad_rows::{BadRow, TypeCheck};
 use super::evidence::Evidence;
 use super::findings::{Findings, Inspector};
-use super::head::Head;
+use super::layout::Head;
 use super::sniff::unused;
 use super::stream::{Chunks, TO_THE_END, footer_start};
 use super::unpack::{cause, unpacked};
 use super::{Dialect, Fault, Shape, TextLayout, encoding, shown};
+use crate::input::InputFormat;
 use crate::input::format::{Codec, Content, content_of};
-use crate::input::{InputFormat, Unit};
 use crate::limits::MAX_FOOTER_LINES;
+use crate::piece::Unit;
+use crate::storage::StoredFile;
 use crate::{ErrorKind, Quotes, Result, Table};
 
 /// One file to scan.
 pub struct Scan<'a> {
-    pub path: &'a Path,
+    pub file: &'a StoredFile,
     /// Unless only the text can tell.
     pub format: Option<InputFormat>,
     pub codec: Option<Codec>,
@@ -57,7 +58,7 @@ pub struct Scanned {
 
 impl Scan<'_> {
     pub fn run(&self) -> Result<Scanned> {
-        let bytes = || unpacked(self.path, self.codec);
+        let bytes = || unpacked(self.file, self.codec);
         let mut start = Vec::new();
         let read = bytes().and_then(|bytes| bytes.take(1024).read_to_end(&mut start));
         read.map_err(|error| self.damaged(error))?;
@@ -100,7 +101,7 @@ impl Scan<'_> {
             }
             _ => "is not text, Parquet or Arrow; if it is text, name its --encoding",
         };
-        Err(ErrorKind::Unsupported.at(self.path, what))
+        Err(ErrorKind::Unsupported.at(&self.file.path, what))
     }
 
     /// With `gave_up`, the first wrong byte ends the scan, and sets that.
@@ -115,7 +116,7 @@ impl Scan<'_> {
             ..TextLayout::default()
         };
         let open =
-            |layout: &TextLayout, span| Chunks::open(self.path, layout, span, &[]).map_err(damaged);
+            |layout: &TextLayout, span| Chunks::open(self.file, layout, span, &[]).map_err(damaged);
         let mut end = TO_THE_END;
         if self.table.skip_footer > 0 {
             end = footer_start(open(&layout, 0..end)?, self.table.skip_footer).map_err(damaged)?;
@@ -125,7 +126,7 @@ impl Scan<'_> {
             && encoding::decode(chunks.peek(None).map_err(damaged)?, encoding).1
         {
             gave_up.store(true, Ordering::Relaxed);
-            return Err(ErrorKind::InputDamaged.at(self.path, layout.wrong_byte()));
+            return Err(ErrorKind::InputDamaged.at(&self.file.path, layout.wrong_byte()));
         }
         let head = self.head(&mut chunks, &mut layout)?;
         if layout.is_document {
@@ -177,7 +178,7 @@ impl Scan<'_> {
             {
                 *added += 1;
                 if let Err(fault) = found.and_then(|found| all.add(found)) {
-                    *sum = Err(fault.in_file(self.path, all.lines));
+                    *sum = Err(fault.in_file(&self.file.path, all.lines));
                 }
             }
             if sum.as_ref().map_or(true, |all| all.rows >= self.enough_rows) {
@@ -215,7 +216,7 @@ impl Scan<'_> {
             shape.for_each(&mut |cells| {
                 cells.settle(comma, has_semicolons(&layout));
                 if let Some(odd) = &mut cells.first_odd {
-                    odd.path = self.path.display().to_string();
+                    odd.path = self.file.path.display().to_string();
                     odd.rows_around =
                         last_row.map(|last| (odd.line - lines_before, last - odd.line));
                 }

@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::csv::{Cells, Dialect, is_blank};
+use super::dialect::{Cells, Dialect};
 use super::evidence::{is_null_word, is_typed};
-use super::stream::{line_len, lines_of};
+use super::lines::{is_blank, line_len, lines_of};
 use crate::{Quotes, Table};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";

@@ -1,30 +1,28 @@
 //! Gives a text file in chunks of whole rows, whatever its compression and encoding.
 
 use std::collections::VecDeque;
-use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read};
 use std::ops::Range;
-use std::path::Path;
 
-use super::csv::{Dialect, has_no_value};
+use super::dialect::Dialect;
 use super::json::AsLines;
+use super::lines::{has_no_value, lines_of};
 use super::unpack::{Stream, unpacked};
 use super::{TextLayout, encoding};
 use crate::limits::{MAX_ROW_BYTES, TEXT_CHUNK_BYTES};
+use crate::storage::StoredFile;
 
 /// The end of a span that reaches to the end of its file.
 pub const TO_THE_END: u64 = u64::MAX;
 
 /// Some bytes of a file. `span` counts them after decompression, and after decoding unless the
 /// encoding is simple.
-pub fn bytes(path: &Path, layout: &TextLayout, span: Range<u64>) -> io::Result<Stream> {
+pub fn bytes(file: &StoredFile, layout: &TextLayout, span: Range<u64>) -> io::Result<Stream> {
     let mut source: Stream;
     if layout.is_seekable() {
-        let mut file = File::open(path)?;
-        file.seek(SeekFrom::Start(span.start))?;
-        source = Box::new(file);
+        source = Box::new(file.try_open()?.at(span.start));
     } else {
-        source = unpacked(path, layout.codec)?;
+        source = unpacked(file, layout.codec)?;
         if !encoding::is_simple(layout.encoding()) {
             source = encoding::as_utf8(source, layout.encoding());
         }
@@ -96,12 +94,12 @@ pub struct Chunks {
 impl Chunks {
     /// Opens the [`bytes`] of `span`, without those of the `gaps`, which are in order.
     pub fn open(
-        path: &Path,
+        file: &StoredFile,
         layout: &TextLayout,
         span: Range<u64>,
         gaps: &[Range<u64>],
     ) -> io::Result<Self> {
-        let (mut source, offset) = (bytes(path, layout, span.clone())?, span.start);
+        let (mut source, offset) = (bytes(file, layout, span.clone())?, span.start);
         if layout.is_document {
             source = Box::new(AsLines::new(source, span.end == TO_THE_END));
         }
@@ -178,15 +176,4 @@ impl Chunks {
     pub fn has_ended(&self) -> bool {
         self.ended
     }
-}
-
-/// The length of the first line, with its ending.
-pub fn line_len(bytes: &[u8]) -> usize {
-    memchr::memchr2(b'\n', b'\r', bytes)
-        .map_or(bytes.len(), |end| end + 1 + usize::from(bytes[end..].starts_with(b"\r\n")))
-}
-
-/// Each line, with its ending.
-pub fn lines_of(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
-    std::iter::from_fn(move || bytes.split_off(..line_len(bytes)).filter(|line| !line.is_empty()))
 }

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::csv::Dialect;
+use super::dialect::Dialect;
 use crate::{Quotes, Table, preview};
 
 /// The type and the values of a column, in a file with this delimiter.

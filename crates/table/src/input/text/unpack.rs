@@ -1,19 +1,18 @@
 //! Gives the bytes of a file that may be compressed.
 
-use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
-use std::path::Path;
+use std::io::{self, BufReader, Read};
 
 use flate2::CrcReader;
 use zip::{CompressionMethod, ZipArchive};
 
 use crate::input::format::Codec;
 use crate::limits::MAX_XZ_KIB;
+use crate::storage::{FileReader, StoredFile};
 
 pub type Stream = Box<dyn Read + Send>;
 
-pub fn unpacked(path: &Path, codec: Option<Codec>) -> io::Result<Stream> {
-    let file = File::open(path)?;
+pub fn unpacked(file: &StoredFile, codec: Option<Codec>) -> io::Result<Stream> {
+    let file = file.try_open()?;
     Ok(match codec {
         None => Box::new(file),
         Some(Codec::Gzip) => Box::new(flate2::read::MultiGzDecoder::new(file)),
@@ -38,8 +37,8 @@ struct ZipMember {
 }
 
 impl ZipMember {
-    fn open(mut file: File) -> io::Result<Self> {
-        let mut archive = ZipArchive::new(&file).map_err(|error| {
+    fn open(file: FileReader) -> io::Result<Self> {
+        let mut archive = ZipArchive::new(file.clone()).map_err(|error| {
             io::Error::other(format!("it starts as a zip archive or a workbook does, but: {error}"))
         })?;
         let mut members = Vec::new();
@@ -63,7 +62,7 @@ impl ZipMember {
         let start = member.data_start().filter(|_| !member.encrypted());
         let start = start.ok_or(unsupported("it is an encrypted zip archive; unpack it"))?;
         drop(member);
-        file.seek(SeekFrom::Start(start))?;
+        let file = file.at(start);
         let bytes: Stream = if method == CompressionMethod::STORE {
             Box::new(file.take(len))
         } else if method == CompressionMethod::DEFLATE {

@@ -5,9 +5,6 @@
 //! *type-defined* order, and keeps to its rules: a bound is never NaN, a least zero is -0.0, and a
 //! greatest zero is +0.0.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-
 use arrow_array::ArrowPrimitiveType;
 use arrow_array::types::Float16Type;
 use parquet::basic::LogicalType;
@@ -24,16 +21,16 @@ const TOTAL_ORDER: [u8; 3] = [0x2c, 0, 0];
 /// What follows the list of orders: the end of the footer, its length, and `PAR1`.
 const TRAILER_BYTES: usize = 1 + 4 + 4;
 
-/// Changes the orders in the footer of a finished file, where they are the last field.
-pub fn declare_type_defined_order(file: &File, leaves: usize) -> Result<()> {
-    let mut orders = vec![[0; 3]; leaves];
-    let start = file.metadata()?.len() - (3 * leaves + TRAILER_BYTES) as u64;
-    file.read_exact_at(orders.as_flattened_mut(), start)?;
+/// Changes the orders at the `end` of a file, where they are the footer's last field.
+pub fn declare_type_defined_order(end: &mut [u8], leaves: usize) -> Result<()> {
+    let misplaced = || ParquetError::General("the footer does not end with its orders".to_owned());
+    let start = end.len().checked_sub(3 * leaves + TRAILER_BYTES).ok_or_else(misplaced)?;
+    let (orders, _) = end[start..][..3 * leaves].as_chunks_mut();
     if !orders.iter().all(|order| [TYPE_DEFINED_ORDER, TOTAL_ORDER].contains(order)) {
-        return Err(ParquetError::General("the footer does not end with its orders".to_owned()));
+        return Err(misplaced());
     }
     orders.fill(TYPE_DEFINED_ORDER);
-    Ok(file.write_all_at(orders.as_flattened(), start)?)
+    Ok(())
 }
 
 /// Gives statistics of floats the rules of the type-defined order. Others stay as they are.

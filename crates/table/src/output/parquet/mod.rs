@@ -7,14 +7,13 @@ mod dictionary;
 mod flat;
 mod floats;
 mod hybrid;
+mod output;
 mod page_index;
 mod pages;
 mod statistics;
 #[cfg(test)]
 mod tests;
 
-use std::fs::File;
-use std::io::BufWriter;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
@@ -29,12 +28,13 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::SchemaDescriptor;
 
 use self::flat::{Buffers, FlatColumn};
+use self::output::PartFile;
 use self::page_index::PageIndex;
-use super::{Compression, SortedBy};
+use super::plan::SortedBy;
+use crate::Compression;
 use crate::limits::{ROW_GROUP_BYTES, ROW_GROUP_ROWS};
 use crate::schema::logical::without_extensions;
-
-const WRITE_BYTES: usize = 256 << 10;
+use crate::storage::NewFile;
 
 enum Column {
     Flat(Box<FlatColumn>),
@@ -43,7 +43,7 @@ enum Column {
 }
 
 pub struct ParquetPart {
-    writer: SerializedFileWriter<BufWriter<File>>,
+    writer: SerializedFileWriter<PartFile>,
     declared: Schema,
     /// For each column, what its dictionaries start with.
     categories: Vec<Vec<String>>,
@@ -57,7 +57,7 @@ pub struct ParquetPart {
 impl ParquetPart {
     /// Plain and declared types are stored alike, so the file only has to say which is meant.
     pub fn new(
-        file: File,
+        file: Box<dyn NewFile>,
         (declared, categories): (Schema, Vec<Vec<String>>),
         plain: SchemaRef,
         codec: Compression,
@@ -82,7 +82,7 @@ impl ParquetPart {
             properties.set_sorting_columns((!sorting.is_empty()).then_some(sorting)).build();
         add_encoded_arrow_schema_to_metadata(&without_extensions(&declared), &mut properties);
         let stored = stored.root_schema_ptr();
-        let file = BufWriter::with_capacity(WRITE_BYTES, file);
+        let file = PartFile::new(file);
         let writer = SerializedFileWriter::new(file, stored, Arc::new(properties))?;
         Ok(Self {
             writer,
@@ -121,14 +121,13 @@ impl ParquetPart {
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<File> {
+    pub fn finish(mut self) -> Result<Box<dyn NewFile>> {
         if self.rows > 0 {
             self.close_row_group()?;
         }
         let leaves = self.writer.schema_descr().num_columns();
-        let file = self.writer.into_inner()?.into_inner().map_err(std::io::Error::from)?;
-        floats::declare_type_defined_order(&file, leaves)?;
-        Ok(file)
+        self.writer.inner_mut().hold_back_the_rest();
+        self.writer.into_inner()?.finish(|end| floats::declare_type_defined_order(end, leaves))
     }
 
     /// An empty index for a leaf's pages, if the rows are sorted.

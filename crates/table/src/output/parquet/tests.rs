@@ -59,7 +59,7 @@ fn values_and_statistics_are_those_of_the_parquet_crate() {
         let codec = [Compression::Snappy, Compression::Zstd, Compression::Lz4, Compression::None]
             [seed as usize % 4];
         let mut part = ParquetPart::new(
-            file,
+            Box::new(file.try_clone().unwrap()),
             crate::schema::categories::take_out(batch.schema_ref()),
             batch.schema(),
             codec,
@@ -74,7 +74,8 @@ fn values_and_statistics_are_those_of_the_parquet_crate() {
                 .unwrap();
             start += len;
         }
-        let reader = ParquetRecordBatchReaderBuilder::try_new(part.finish().unwrap()).unwrap();
+        part.finish().unwrap();
+        let reader = ParquetRecordBatchReaderBuilder::try_new(file).unwrap();
         let mut peer = ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
         peer.write(&batch).unwrap();
         let (footer, due) = (reader.metadata().clone(), peer.close().unwrap());
@@ -141,15 +142,22 @@ fn a_sorted_parts_index_gives_the_place_and_the_bounds_of_each_page() {
         .map(|(column, descending)| crate::output::SortedBy { column, descending });
     let declared = crate::schema::categories::take_out(batch.schema_ref());
     let file = tempfile::tempfile().unwrap();
-    let mut part =
-        ParquetPart::new(file, declared, batch.schema(), Compression::Snappy, &by).unwrap();
+    let mut part = ParquetPart::new(
+        Box::new(file.try_clone().unwrap()),
+        declared,
+        batch.schema(),
+        Compression::Snappy,
+        &by,
+    )
+    .unwrap();
     for page in 0..4 {
         part.write(&[batch.slice(100 * page, 100)]).unwrap();
     }
 
+    part.finish().unwrap();
+
     let options = ArrowReaderOptions::new().with_page_index_policy(PageIndexPolicy::Required);
-    let reader =
-        ParquetRecordBatchReaderBuilder::try_new_with_options(part.finish().unwrap(), options);
+    let reader = ParquetRecordBatchReaderBuilder::try_new_with_options(file, options);
     let reader = reader.unwrap();
     let index = reader.metadata().page_index().unwrap().clone();
     let key = index.column_index(0, 1).unwrap();

@@ -3,7 +3,7 @@
 
 use std::io::{self, Read};
 
-use crate::input::text::stream::lines_of;
+use crate::input::text::lines::lines_of;
 
 /// Whether JSON that starts so is a document.
 pub fn is_document(start: &[u8]) -> bool {

@@ -16,7 +16,7 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 pub use self::document::{AsLines, is_document};
-use super::column::{Style, parse_column};
+use super::column::{Style, misfit, parse_column};
 
 /// Python writes these words, which JSON does not have. Numbers that no program spells stand in
 /// for them while a line is parsed.
@@ -162,9 +162,8 @@ fn column(values: &[Option<&str>], to: &DataType, style: Style) -> Result<ArrayR
                 .enumerate()
                 .map(|(row, value)| value.map(text).transpose().map_err(|what| (row, what)));
             let texts = texts.collect::<Result<Vec<_>, _>>()?;
-            parse_column(texts.iter().map(Option::as_deref), to, style).map_err(|row| {
-                (row, super::read::misfit(texts.get(row).and_then(Option::as_deref), to))
-            })
+            parse_column(texts.iter().map(Option::as_deref), to, style)
+                .map_err(|row| (row, misfit(texts.get(row).and_then(Option::as_deref), to)))
         }
     }
 }

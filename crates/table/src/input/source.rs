@@ -1,0 +1,123 @@
+//! A planned input: its files as they were, and how they are read.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use serde::{Deserialize, Serialize};
+
+use super::doubts::Doubts;
+use super::ipc::IpcFile;
+use super::parquet::ParquetFile;
+use super::text::{self, BadRow, Spelling, TextLayout};
+use crate::piece::{Piece, total_bytes, total_rows};
+use crate::storage::StoredFile;
+use crate::{Result, TableSchema};
+
+/// Footers kept by a worker, whose threads mostly read pieces of the same few files.
+const CACHED_FOOTERS: usize = 4;
+
+#[derive(Clone)]
+pub enum Footer {
+    Parquet(Arc<ParquetFile>),
+    Arrow(Arc<IpcFile>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    Parquet,
+    Arrow,
+    /// With its place among the source's layouts.
+    Text(usize),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct InputFile {
+    pub file: StoredFile,
+    pub kind: Kind,
+}
+
+/// What a worker needs to read any piece.
+#[derive(Serialize, Deserialize)]
+pub struct Source {
+    pub(super) files: Vec<InputFile>,
+    /// Folders below it that are named `key=value` are columns.
+    pub(super) root: PathBuf,
+    pub(super) layouts: Vec<Arc<TextLayout>>,
+    pub(super) spelling: Arc<Spelling>,
+    /// The columns whose type the user chose.
+    pub(super) retyped: BTreeSet<String>,
+    /// The one schema that every file's rows are given.
+    pub schema: TableSchema,
+    #[serde(skip)]
+    pub(super) footers: Mutex<VecDeque<(usize, Footer)>>,
+    /// The rest is only the planner's.
+    #[serde(skip)]
+    pub(super) doubts: Doubts,
+    /// If bad rows are skipped: the files that have any, by their places, with those rows.
+    #[serde(skip)]
+    pub(super) bad_rows: Option<Vec<(usize, Vec<BadRow>)>>,
+}
+
+/// A planned input.
+pub struct Input {
+    /// The files and their schema.
+    pub source: Source,
+    /// In the order of their rows.
+    pub pieces: Vec<Piece>,
+}
+
+impl Input {
+    /// The rows that the files promise.
+    pub fn rows(&self) -> u64 {
+        total_rows(&self.pieces)
+    }
+
+    /// An estimate of the decoded size.
+    pub fn bytes(&self) -> u64 {
+        total_bytes(&self.pieces)
+    }
+}
+
+impl Source {
+    /// The files, in order.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.files.iter().map(|input| input.file.path.as_path())
+    }
+
+    /// The rows that were left out as unreadable, if the user allowed that.
+    pub(crate) fn bad_rows(&self) -> Option<u64> {
+        Some(self.bad_rows.as_ref()?.iter().map(|(_, rows)| rows.len() as u64).sum())
+    }
+
+    /// Writes those rows as JSON Lines.
+    pub(crate) fn save_bad_rows(&self, out: &mut dyn std::io::Write) -> std::io::Result<()> {
+        for (file, rows) in self.bad_rows.iter().flatten() {
+            if let InputFile { file, kind: Kind::Text(layout) } = &self.files[*file] {
+                text::save_bad_rows(file, &self.layouts[*layout], rows, out)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Proves that this machine sees the files that the job was planned on.
+    pub fn check(&self) -> Result<()> {
+        self.files.iter().try_for_each(|input| input.file.check())
+    }
+
+    /// The footer of a Parquet or Arrow file, given with its place among the files.
+    pub(super) fn footer(&self, index: usize, input: &InputFile) -> Result<Footer> {
+        let footers = || self.footers.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, footer)) = footers().iter().find(|(cached, _)| *cached == index) {
+            return Ok(footer.clone());
+        }
+        let footer = match input.kind {
+            Kind::Arrow => Footer::Arrow(Arc::new(IpcFile::open(&input.file)?)),
+            _ => Footer::Parquet(Arc::new(ParquetFile::open(&input.file)?)),
+        };
+        let mut footers = footers();
+        footers.truncate(CACHED_FOOTERS - 1);
+        footers.push_front((index, footer.clone()));
+        Ok(footer)
+    }
+}

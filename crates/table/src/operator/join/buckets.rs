@@ -1,0 +1,146 @@
+//! A join whose indexed side is larger than memory.
+//!
+//! Both sides are numbered, and spread over buckets by key. Each bucket is joined on its own, in
+//! chunks if one key is too common to fit. The results are runs, which merge back into order.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::UInt64Type;
+use arrow_array::{RecordBatch, UInt64Array};
+use arrow_buffer::bit_util;
+use arrow_row::{RowConverter, SortField};
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
+
+use super::index::Index;
+use super::probe::{Joined, Joiner, Stream};
+use crate::limits::MAX_BUCKETS;
+use crate::operator::runs::Runs;
+use crate::scratch::{Block, Scratch, chunks, keep_parcel, stream, whole, working_bytes};
+use crate::{Counts, Result, Sink, scatter};
+
+/// The schema with a last column for each row's position.
+fn numbered(schema: &SchemaRef) -> SchemaRef {
+    let position = Arc::new(Field::new("", DataType::UInt64, false));
+    Arc::new(Schema::new(Vec::from_iter(schema.fields().iter().cloned().chain([position]))))
+}
+
+fn with_positions(
+    schema: &SchemaRef,
+    batch: &RecordBatch,
+    positions: Vec<u64>,
+) -> Result<RecordBatch> {
+    let columns =
+        batch.columns().iter().cloned().chain([Arc::new(UInt64Array::from(positions)) as _]);
+    Ok(RecordBatch::try_new(schema.clone(), columns.collect())?)
+}
+
+fn positions(batch: &RecordBatch) -> &[u64] {
+    batch.column(batch.num_columns() - 1).as_primitive::<UInt64Type>().values()
+}
+
+/// One side, spread out.
+struct Buckets {
+    schema: SchemaRef,
+    /// The last has the rows with a null key.
+    blocks: Vec<Vec<Block>>,
+    rows: u64,
+    null_keys: u64,
+}
+
+impl Joiner<'_> {
+    fn spread(
+        &self,
+        side: usize,
+        rows: Stream<'_>,
+        count: usize,
+        scratch: &dyn Scratch,
+    ) -> Result<Buckets> {
+        let (schema, blocks) = (numbered(self.operands.schema(side)?), vec![Vec::new(); count + 1]);
+        let mut buckets = Buckets { schema, blocks, rows: 0, null_keys: 0 };
+        rows(&mut |batch| {
+            let (keyed, first) = (self.keyed(side, batch.clone())?, buckets.rows);
+            buckets.rows += batch.num_rows() as u64;
+            buckets.null_keys += keyed.null_keys();
+            let batch = with_positions(&buckets.schema, batch, (first..buckets.rows).collect())?;
+            for parcel in scatter(&batch, keyed.buckets(count as u32), &vec![0; count + 1])? {
+                for (bucket, block) in keep_parcel(scratch, parcel)? {
+                    buckets.blocks[bucket].push(block);
+                }
+            }
+            Ok(())
+        })?;
+        Ok(buckets)
+    }
+
+    pub(super) fn join_in_buckets(
+        &self,
+        side: usize,
+        streamed: Stream<'_>,
+        indexed: Vec<Block>,
+        scratch: &dyn Scratch,
+        sink: Sink<'_>,
+    ) -> Result<Joined> {
+        let other = 1 - side;
+        let schema = self.operands.schema(other)?;
+        let memory = crate::scratch::chunk_bytes(schema, scratch.memory_bytes());
+        let count =
+            (working_bytes(schema, &indexed) / 2 * 3).div_ceil(memory).clamp(1, MAX_BUCKETS);
+        let mut indexed =
+            self.spread(other, Box::new(|sink| stream(schema, indexed, sink)), count, scratch)?;
+        indexed.blocks[count].clear();
+        let streamed = self.spread(side, streamed, count, scratch)?;
+
+        let mut counts = Counts::default();
+        (counts.rows[side], counts.null_keys[side]) = (streamed.rows, streamed.null_keys);
+        let [mut matched, mut found] =
+            [indexed.rows, streamed.rows].map(|rows| vec![0u8; rows.div_ceil(8) as usize]);
+        let result = numbered(self.columns.schema.plain());
+        let mut runs = Runs::new(result.clone(), scratch);
+        for (built, probing) in indexed.blocks.into_iter().zip(streamed.blocks) {
+            let mut chunks = chunks(&indexed.schema, built, memory).into_iter().peekable();
+            while let Some(chunk) = chunks.next().filter(|_| !probing.is_empty()) {
+                let index = Index::new(self.keyed(other, whole(&indexed.schema, chunk)?)?);
+                let mut hits = vec![0; index.rows.batch.num_rows().div_ceil(8)];
+                let is_last = chunks.peek().is_none();
+                runs.add(|sink| {
+                    stream(&streamed.schema, probing.clone(), &mut |batch| {
+                        let (rows, places) = (self.keyed(side, batch.clone())?, positions(batch));
+                        let is_unmatched = |row: usize, alone: bool| {
+                            if !alone {
+                                bit_util::set_bit(&mut found, places[row] as usize);
+                            }
+                            is_last && !bit_util::get_bit(&found, places[row] as usize)
+                        };
+                        let mut emit = |batch: RecordBatch, from: &[u32]| {
+                            let from = from.iter().map(|row| places[*row as usize]).collect();
+                            sink(&with_positions(&result, &batch, from)?)
+                        };
+                        counts.unmatched[side] += self.probe_batch(
+                            side,
+                            &rows,
+                            &index,
+                            &mut hits,
+                            is_unmatched,
+                            &mut emit,
+                        )?;
+                        Ok(())
+                    })
+                })?;
+                for (row, place) in positions(&index.rows.batch).iter().enumerate() {
+                    if bit_util::get_bit(&hits, row) {
+                        bit_util::set_bit(&mut matched, *place as usize);
+                    }
+                }
+            }
+        }
+        let converter = RowConverter::new(vec![SortField::new(DataType::UInt64)])?;
+        let last = result.fields().len() - 1;
+        let columns = Vec::from_iter(0..last);
+        runs.merge(
+            &|batch| Ok(converter.convert_columns(&batch.columns()[last..])?),
+            &mut |batch| sink(&batch.project(&columns)?),
+        )?;
+        Ok(Joined { counts, matched })
+    }
+}

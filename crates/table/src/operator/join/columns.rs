@@ -1,0 +1,177 @@
+//! The columns of a join's result, and the building of its rows.
+
+use std::collections::{HashMap, HashSet};
+
+use arrow_array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
+use arrow_buffer::NullBuffer;
+use arrow_schema::{DataType, Field, Metadata, Schema};
+use serde::{Deserialize, Serialize};
+
+use super::index::{Keyed, NO_ROW};
+use super::options::{How, MergeOptions, SIDES};
+use crate::error::malformed;
+use crate::keys::Keys;
+use crate::schema::{common_field, described, folded, notes};
+use crate::{ErrorKind, Result, TableSchema};
+
+/// Says whether a side's column has an unsigned value that `int64` cannot hold.
+type ExceedsInt64<'a> = &'a dyn Fn(usize, usize) -> Result<bool>;
+
+/// Where a column of the result comes from.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+enum Origin {
+    /// A key, from whichever side has the row.
+    Key(usize),
+    /// A side, and its column.
+    Column(usize, usize),
+}
+
+/// The columns of a join's result, and which side each comes from.
+#[derive(Serialize, Deserialize)]
+pub struct JoinColumns {
+    how: How,
+    pub schema: TableSchema,
+    origins: Vec<Origin>,
+}
+
+impl JoinColumns {
+    /// The columns, the keys' common types, and each side's key columns.
+    pub fn new(
+        schemas: [&TableSchema; 2],
+        options: &MergeOptions,
+        exceeds_int64: ExceedsInt64<'_>,
+    ) -> Result<(Self, Keys, [Vec<usize>; 2])> {
+        let how = options.how;
+        let names: (Vec<_>, Vec<_>) = options.on.iter().cloned().unzip();
+        let find = |side: usize, names| {
+            schemas[side]
+                .keys(names)
+                .map_err(|error| ErrorKind::Key.says(format!("on the {}, {error}", SIDES[side])))
+        };
+        let columns = [find(0, &names.0)?, find(1, &names.1)?];
+        let keys = columns[0]
+            .iter()
+            .zip(&columns[1])
+            .map(|(left, right)| common_key(schemas, [*left, *right], exceeds_int64));
+        let keys = keys.collect::<Result<Vec<_>>>()?;
+        // A key is shared if the user gave it one name, or the tables do.
+        let name =
+            |side: usize, key: usize| schemas[side].declared().field(columns[side][key]).name();
+        let is_shared = |key: &usize| {
+            names.0[*key] == names.1[*key] || folded(name(0, *key)) == folded(name(1, *key))
+        };
+        let shared_key = |side: usize, column: usize| {
+            (0..keys.len()).filter(is_shared).find(|key| columns[side][*key] == column)
+        };
+        let names = [0, 1].map(|side| {
+            let fields = schemas[side].declared().fields().iter().enumerate();
+            let kept =
+                fields.filter(|(column, _)| side == 0 || shared_key(side, *column).is_none());
+            HashSet::<String>::from_iter(kept.map(|(_, field)| folded(field.name())))
+        });
+        let mut fields = Vec::new();
+        let mut origins = Vec::new();
+        let mut taken = HashMap::new();
+        for (side, schema) in schemas.iter().enumerate() {
+            for (column, field) in schema.declared().fields().iter().enumerate() {
+                let own_name = field.name();
+                let (mut field, origin) = match shared_key(side, column) {
+                    Some(_) if side == 1 => continue,
+                    Some(key) => (keys[key].clone(), Origin::Key(key)),
+                    None => {
+                        let suffix = if names[1 - side].contains(&folded(field.name())) {
+                            &options.suffixes[side]
+                        } else {
+                            ""
+                        };
+                        let mut renamed =
+                            Field::clone(field).with_name(format!("{own_name}{suffix}"));
+                        if how.keeps(1 - side) {
+                            renamed = notes::with_nulls(renamed).with_nullable(true);
+                        }
+                        (renamed, Origin::Column(side, column))
+                    }
+                };
+                // Names that differ only in case may stay so only if one table had them so.
+                let source = (side, folded(own_name));
+                let other = taken.insert(folded(field.name()), source.clone());
+                if other.is_some_and(|other| other != source) {
+                    return Err(ErrorKind::Schema.says(format!(
+                        "the result would have two columns {:?}; choose other --suffixes",
+                        field.name()
+                    )));
+                }
+                // Both sides count their ids from the start.
+                field.metadata_mut().remove(parquet::arrow::PARQUET_FIELD_ID_META_KEY);
+                fields.push(field);
+                origins.push(origin);
+            }
+        }
+        let context =
+            schemas.iter().rev().flat_map(|side| notes::context(side.declared().metadata()));
+        let metadata =
+            Metadata::from_iter(context.map(|(key, value)| (key.to_owned(), value.clone())));
+        let schema = TableSchema::new(Schema::new_with_metadata(fields, metadata));
+        Ok((Self { how, schema, origins }, Keys::new(keys.into()), columns))
+    }
+
+    /// Whether a side's rows with no partner are kept.
+    pub fn keeps(&self, side: usize) -> bool {
+        self.how.keeps(side)
+    }
+
+    /// The result's rows for pairs of row numbers. `keyed` is a side that every pair has a row of.
+    pub fn rows(
+        &self,
+        sides: [&Keyed; 2],
+        pairs: &[Vec<u32>; 2],
+        keyed: usize,
+    ) -> Result<RecordBatch> {
+        let indices = pairs.each_ref().map(|rows| {
+            let present = rows
+                .contains(&NO_ROW)
+                .then(|| NullBuffer::from_iter(rows.iter().map(|row| *row != NO_ROW)));
+            UInt32Array::new(
+                rows.iter().map(|&row| if row == NO_ROW { 0 } else { row }).collect(),
+                present,
+            )
+        });
+        let columns = self.origins.iter().map(|origin| -> Result<ArrayRef> {
+            let (side, column) = match *origin {
+                Origin::Key(key) => (keyed, sides[keyed].keys.get(key)),
+                Origin::Column(side, column) => {
+                    (side, sides.get(side).and_then(|side| side.batch.columns().get(column)))
+                }
+            };
+            Ok(match column.ok_or_else(malformed)? {
+                column if column.is_empty() => {
+                    new_null_array(column.data_type(), indices[side].len())
+                }
+                column => arrow_select::take::take(column, &indices[side], None)?,
+            })
+        });
+        Ok(RecordBatch::try_new(self.schema.plain().clone(), columns.collect::<Result<_>>()?)?)
+    }
+}
+
+/// The type that a key of the left side and one of the right meet in.
+fn common_key(
+    schemas: [&TableSchema; 2],
+    columns: [usize; 2],
+    exceeds_int64: ExceedsInt64<'_>,
+) -> Result<Field> {
+    let [left, right] = [0, 1].map(|side| schemas[side].declared().field(columns[side]));
+    let mut common = common_field(left, right).ok_or_else(|| {
+        let [left, right] =
+            [left, right].map(|key| format!("{:?} is {}", key.name(), described(key)));
+        ErrorKind::Key
+            .says(format!("the left key {left} and the right key {right}, and no type holds both; choose one with --types"))
+    })?;
+    // No integer type holds both the negative numbers and the largest unsigned ones.
+    for (side, column) in columns.into_iter().enumerate() {
+        if *common.data_type() == DataType::Int64 && exceeds_int64(side, column)? {
+            common = Field::new("", DataType::Decimal128(20, 0), common.is_nullable());
+        }
+    }
+    Ok(common.with_name(left.name()))
+}

@@ -1,0 +1,80 @@
+//! Decides which partition each row goes to.
+
+mod range;
+
+use arrow_array::{ArrayRef, RecordBatch};
+use serde::{Deserialize, Serialize};
+
+pub use self::range::{RangePartitioner, bounds};
+use crate::keys::Keys;
+use crate::{Parcel, Result, hash};
+
+/// How a stage brings together the rows that its operator needs in one place.
+#[derive(Serialize, Deserialize)]
+pub enum Partitioner {
+    /// By the hash of the keys, so that equal keys meet.
+    Hash,
+    /// By ranges of the keys, whose bounds come from a sample, so that the partitions are in order.
+    Range(RangePartitioner),
+    /// There is no exchange. One side goes whole to every worker, and the other stays where it is read.
+    Broadcast { small_side: usize },
+}
+
+impl Partitioner {
+    /// Says where a batch's rows go, given their `key_values` and the `position` of the first in its
+    /// side's input. `bounds` are a range partitioner's.
+    pub fn route(
+        &self,
+        keys: &Keys,
+        key_values: Vec<ArrayRef>,
+        position: u64,
+        bounds: &[u8],
+        partitions: u32,
+    ) -> Result<Route> {
+        Ok(match self {
+            Self::Hash | Self::Broadcast { .. } => Route::Keys(key_values),
+            Self::Range(_) => {
+                let rows = keys.encode(&key_values)?;
+                Route::Partitions(range::partitions_of(&rows, position, bounds, partitions))
+            }
+        })
+    }
+}
+
+/// What decides the partitions of a batch's rows.
+#[derive(Clone)]
+pub enum Route {
+    /// The hash of these keys, which have plain types.
+    Keys(Vec<ArrayRef>),
+    /// Each row's partition is known.
+    Partitions(Vec<u32>),
+}
+
+/// A batch on its way to being cut into shards.
+#[derive(Clone)]
+pub struct Routed {
+    /// The rows, in plain types.
+    pub batch: RecordBatch,
+    /// Where they go.
+    pub route: Route,
+}
+
+impl Routed {
+    /// The shards, grouped as [`scatter`](crate::scatter) does.
+    pub fn scatter(self, group_of: &[u32]) -> Result<Vec<Parcel>> {
+        self.scatter_as(group_of, true)
+    }
+
+    /// Without `narrow`, integers keep all their bytes, as they do on a GPU.
+    pub fn scatter_as(self, group_of: &[u32], narrow: bool) -> Result<Vec<Parcel>> {
+        let partitions = match self.route {
+            Route::Partitions(partitions) => partitions,
+            Route::Keys(keys) => {
+                let mut hashes = hash::hash_rows(&keys, self.batch.num_rows())?;
+                hash::bucket(&mut hashes, group_of.len() as u32);
+                hashes
+            }
+        };
+        crate::shard::scatter_as(&self.batch, partitions, group_of, narrow)
+    }
+}

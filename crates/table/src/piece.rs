@@ -1,0 +1,110 @@
+//! A piece: the consecutive rows of an input that one task reads, and the batches that it is read in.
+
+use std::ops::Range;
+
+use arrow_array::RecordBatch;
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::limits::{
+    COLUMN_READER_BYTES, MAX_BATCH_BYTES, MAX_BATCH_ROWS, MIN_BATCH_BYTES, SHARD_BYTES,
+};
+
+/// Gives a piece's next batch, or `None` at its end.
+pub type NextBatch = Box<dyn FnMut() -> Result<Option<RecordBatch>> + Send>;
+
+/// A stretch of a file that can be read on its own.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unit {
+    /// Row groups, Arrow's blocks, or bytes of text.
+    pub span: Range<u64>,
+    pub rows: u64,
+    /// An estimate of the decoded size.
+    pub bytes: u64,
+    /// What a reader holds besides the batch that it gives, or 0 if that depends on the columns.
+    pub held_bytes: u64,
+    /// The rows, with those that are skipped.
+    pub lines: u64,
+    /// The bytes of bad rows, which a reader of text passes over.
+    pub gaps: Vec<Range<u64>>,
+}
+
+impl Unit {
+    pub fn followed_by(mut self, next: Self) -> Self {
+        self.gaps.extend(next.gaps);
+        Self {
+            span: self.span.start..next.span.end,
+            rows: self.rows.saturating_add(next.rows),
+            bytes: self.bytes.saturating_add(next.bytes),
+            held_bytes: self.held_bytes.max(next.held_bytes),
+            lines: self.lines.saturating_add(next.lines),
+            gaps: self.gaps,
+        }
+    }
+}
+
+/// Consecutive rows of one file: the work of one task.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Piece {
+    pub(crate) file: usize,
+    pub(crate) unit: Unit,
+    /// The rows of the input that come before it.
+    pub(crate) first_row: u64,
+    /// Those of its file, as a user would count them.
+    pub(crate) lines_before: u64,
+}
+
+/// Batches grow with the partitions, so that each shard stays worth sending.
+fn batch_bytes(partitions: u32) -> u64 {
+    (u64::from(partitions) * SHARD_BYTES).clamp(MIN_BATCH_BYTES, MAX_BATCH_BYTES)
+}
+
+impl Piece {
+    pub(crate) fn rows(&self) -> u64 {
+        self.unit.rows
+    }
+
+    /// The rows of each batch, for a scatter into `partitions`. That depends on the job alone, so a
+    /// shard has the same name and bytes whoever makes it.
+    pub(crate) fn batch_rows(&self, partitions: u32) -> usize {
+        let batches = self.unit.bytes.div_ceil(batch_bytes(partitions)).max(1);
+        self.unit.rows.div_ceil(batches).clamp(1, MAX_BATCH_ROWS) as usize
+    }
+
+    /// The memory of a reader, its batch with each row's route, and the shards of that batch and the
+    /// one before.
+    pub(crate) fn reading_bytes(&self, columns: usize, partitions: u32) -> usize {
+        let unit = &self.unit;
+        let batch = batch_bytes(partitions).min(unit.bytes);
+        let rows = (unit.rows / unit.bytes.div_ceil(batch.max(1)).max(1)).min(MAX_BATCH_ROWS);
+        let held = if unit.held_bytes > 0 {
+            unit.held_bytes
+        } else {
+            unit.bytes.min(columns as u64 * COLUMN_READER_BYTES)
+        };
+        held.saturating_add(4 * batch + 24 * rows) as usize
+    }
+}
+
+pub fn total_rows(pieces: &[Piece]) -> u64 {
+    pieces.iter().map(Piece::rows).fold(0, u64::saturating_add)
+}
+
+/// An estimate of the decoded size.
+pub fn total_bytes(pieces: &[Piece]) -> u64 {
+    pieces.iter().map(|piece| piece.unit.bytes).fold(0, u64::saturating_add)
+}
+
+/// Gives batches of any size in slices of at most `batch_rows`.
+pub fn in_slices(
+    batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static,
+    batch_rows: usize,
+) -> NextBatch {
+    let mut slices = batches.flat_map(move |batch| {
+        let starts = (0..batch.as_ref().map_or(1, RecordBatch::num_rows)).step_by(batch_rows);
+        starts.map(move |start| {
+            batch.clone().map(|batch| batch.slice(start, batch_rows.min(batch.num_rows() - start)))
+        })
+    });
+    Box::new(move || slices.next().transpose())
+}

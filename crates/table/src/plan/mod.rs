@@ -1,0 +1,174 @@
+//! A table job's plan, and the steps that workers do by it.
+//!
+//! The client's planner makes a [`Stage`] of sources, a partitioner, an operator and a sink. Each task
+//! of the job is then one [`Step`], which a worker does by calling a method of [`TablePlan`].
+
+mod broadcast;
+mod explain;
+mod planner;
+mod query;
+mod split;
+mod stage;
+mod step;
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use serde::{Deserialize, Serialize};
+
+pub use self::broadcast::Broadcast;
+pub use self::explain::Explanation;
+pub use self::planner::{Planned, StageInput};
+pub use self::query::Query;
+pub use self::split::Splitter;
+pub use self::stage::StageSource;
+use self::stage::{Stage, StageSink};
+pub use self::step::Step;
+use crate::limits::{MAX_CHUNK_BYTES, MAX_PARTITIONS, STREAM_BYTES, WRITER_BYTES};
+use crate::operator::{Memory, Operator};
+use crate::output::{Description, KeyDescription, SortedBy};
+use crate::partitioner::Partitioner;
+use crate::schema::restore;
+use crate::{Block, Counts, OutputPlan, Piece, Result, Scratch, Sink, Source, Staging, hash};
+
+/// What cuts batches into shards, and holds them. The result is the same.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Engine {
+    /// The workers' CPUs and memory.
+    #[default]
+    Cpu,
+    /// Their GPUs, of which each must have one.
+    Gpu,
+}
+
+/// All that the workers of a shuffle, merge or sort are told.
+#[derive(Serialize, Deserialize)]
+pub struct TablePlan {
+    stage: Stage,
+    /// What splits the batches.
+    pub engine: Engine,
+}
+
+impl TablePlan {
+    /// `shuffle`, `merge` or `sort`.
+    pub fn kind(&self) -> &'static str {
+        self.stage.operator.command()
+    }
+
+    /// How many partitions, or parts, there are.
+    pub fn partitions(&self) -> u32 {
+        self.stage.partitions.clamp(1, MAX_PARTITIONS)
+    }
+
+    /// The input files.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.stage.files().flat_map(Source::paths)
+    }
+
+    /// The side that a piece is of: 0, or 1 for a merge's right.
+    pub fn side_of(&self, piece: u32) -> usize {
+        usize::from(matches!(&self.stage.sides[..], [left, _] if piece >= left.pieces))
+    }
+
+    /// Whether splits need the result of [`bounds`](Self::bounds).
+    pub fn needs_bounds(&self) -> bool {
+        matches!(self.stage.partitioner, Partitioner::Range(_)) && self.partitions() > 1
+    }
+
+    /// The side that a merge sends whole to every worker, in place of an exchange.
+    pub fn broadcast_side(&self) -> Option<usize> {
+        match self.stage.partitioner {
+            Partitioner::Broadcast { small_side } => Some(small_side),
+            _ => None,
+        }
+    }
+
+    /// Has the result written to a folder.
+    pub fn write_to(&mut self, staging: &Staging) -> Result<()> {
+        let stage = &self.stage;
+        let is_sorted = matches!(stage.operator, Operator::Sort);
+        let mut keys = Vec::new();
+        let mut sorted_by = Vec::new();
+        for ((field, descending), &column) in stage.keys.fields().zip(&stage.side(0)?.key_columns) {
+            keys.push(KeyDescription::new(field, is_sorted.then_some(descending)));
+            if is_sorted {
+                sorted_by.push(SortedBy { column, descending });
+            }
+        }
+        let hash = matches!(stage.partitioner, Partitioner::Hash).then_some(hash::NAME);
+        let description = Description { kind: self.kind(), keys, hash };
+        let schema = stage.result_schema()?.clone();
+        let output = OutputPlan::new(staging, stage.partitions, schema, &description, sorted_by)?;
+        if stage.files().any(|source| source.bad_rows().is_some()) {
+            let save = |out: &mut dyn std::io::Write| {
+                stage.files().try_for_each(|source| source.save_bad_rows(out))
+            };
+            staging.save_bad_rows(self.paths(), save)?;
+        }
+        self.stage.sink = StageSink::Files(output);
+        Ok(())
+    }
+
+    /// The rows of text that were left out as unreadable. Only the planner's copy knows them.
+    #[doc(hidden)]
+    pub fn bad_rows(&self) -> u64 {
+        self.stage.files().filter_map(Source::bad_rows).sum()
+    }
+
+    /// Where the result is written, if anywhere.
+    pub fn output(&self) -> Option<&OutputPlan> {
+        match &self.stage.sink {
+            StageSink::Files(output) => Some(output),
+            StageSink::Function => None,
+        }
+    }
+
+    /// Proves that this machine sees the inputs, and the output's folder.
+    pub fn check(&self) -> Result<()> {
+        self.stage.files().try_for_each(Source::check)?;
+        self.output().map_or(Ok(()), OutputPlan::check)
+    }
+
+    /// About the memory that it takes to read and split a piece.
+    pub fn reading_bytes(&self, piece: &Piece) -> usize {
+        let columns =
+            self.stage.sides.iter().map(|side| side.source.schema().plain().fields().len());
+        piece.reading_bytes(columns.max().unwrap_or(0), self.partitions())
+    }
+
+    /// The memory that [`assemble`](Self::assemble) and a writer need, and the scratch memory that
+    /// would let it work without [`Scratch::keep`].
+    pub fn assembling_bytes(&self, sides: &[Vec<Block>; 2]) -> (usize, usize) {
+        match self.stage.operator.memory(&self.stage.operands(), sides) {
+            Ok(Memory { needed, wanted }) => {
+                (needed.min(WRITER_BYTES + STREAM_BYTES), wanted.min(MAX_CHUNK_BYTES))
+            }
+            // The plan is malformed, which the assemble itself will say.
+            Err(_) => (0, 0),
+        }
+    }
+
+    /// Turns the shards of a partition's sides, in input order, into its share of the result.
+    pub fn assemble(
+        &self,
+        sides: [Vec<Block>; 2],
+        scratch: &dyn Scratch,
+        sink: Sink<'_>,
+    ) -> Result<Counts> {
+        self.stage.operator.run(self.stage.operands(), sides, scratch, sink)
+    }
+
+    /// Gives a batch of the result the types that its files would declare.
+    pub fn declared(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let (schema, _) = self.stage.result_schema()?.as_written();
+        let columns = batch.columns().iter().zip(schema.fields());
+        let columns = columns.map(|(column, field)| restore(column, field.data_type()));
+        let columns = columns.collect::<Result<_, _>>()?;
+        Ok(RecordBatch::try_new(Arc::new(schema), columns)?)
+    }
+}

@@ -1,0 +1,151 @@
+//! Chooses the stage for a shuffle, a sort or a merge.
+
+use super::stage::{Side, Stage, StageSink, StageSource};
+use super::{Engine, TablePlan};
+use crate::keys::Keys;
+use crate::limits::{MAX_BROADCAST_BYTES, MAX_PARTITIONS, PART_BYTES};
+use crate::operator::Operator;
+use crate::operator::join::JoinColumns;
+use crate::partitioner::{Partitioner, RangePartitioner};
+use crate::piece::{total_bytes, total_rows};
+use crate::{ErrorKind, Input, MergeOptions, Piece, Result};
+
+/// A plan with the pieces of all its sides, which only the client keeps.
+pub struct Planned {
+    /// For the workers.
+    pub plan: TablePlan,
+    /// In order.
+    pub pieces: Vec<Piece>,
+    /// The rows of each side, as the footers give them.
+    pub rows: [u64; 2],
+    /// An estimate of each side's decoded size.
+    pub bytes: [u64; 2],
+}
+
+/// An input of any kind, cut into pieces.
+pub struct StageInput {
+    pub source: StageSource,
+    pub pieces: Vec<Piece>,
+}
+
+impl From<Input> for StageInput {
+    fn from(Input { source, pieces }: Input) -> Self {
+        Self { source: StageSource::Files(Box::new(source)), pieces }
+    }
+}
+
+impl Planned {
+    /// A shuffle. Without `partitions`, it takes the least power of two that gives each about
+    /// 128 MiB of input or less.
+    pub fn shuffle(input: Input, on: &[String], partitions: Option<u32>) -> Result<Self> {
+        Self::shuffle_any(input.into(), on, partitions)
+    }
+
+    pub(crate) fn shuffle_any(
+        input: StageInput,
+        on: &[String],
+        partitions: Option<u32>,
+    ) -> Result<Self> {
+        let key_columns = input.source.schema().keys(on)?;
+        let keys = Keys::of(input.source.schema(), &key_columns);
+        let partitions = choose_partitions(partitions, total_bytes(&input.pieces))?;
+        let sides = vec![(input, key_columns)];
+        Ok(Self::new(sides, keys, Partitioner::Hash, partitions, Operator::Concatenate))
+    }
+
+    /// A sort, by columns that are each descending or not.
+    pub fn sort(input: Input, by: &[(String, bool)], partitions: Option<u32>) -> Result<Self> {
+        let (names, descending): (Vec<_>, Vec<_>) = by.iter().cloned().unzip();
+        let key_columns = input.source.schema.keys(&names)?;
+        let keys = Keys::of(&input.source.schema, &key_columns).descending(descending);
+        for (key, _) in keys.fields().filter(|(key, _)| key.dict_is_ordered() == Some(true)) {
+            let name = key.name();
+            tracing::warn!(
+                "{name:?} is sorted by its values, and not by the order of its categories"
+            );
+        }
+        for column in &key_columns {
+            input.source.doubt_text_order(&input.pieces, *column)?;
+        }
+        let partitions = choose_partitions(partitions, input.bytes())?;
+        let partitioner = Partitioner::Range(RangePartitioner::new(input.rows(), partitions));
+        Ok(Self::new(
+            vec![(input.into(), key_columns)],
+            keys,
+            partitioner,
+            partitions,
+            Operator::Sort,
+        ))
+    }
+
+    /// A merge.
+    pub fn merge(
+        left: Input,
+        right: Input,
+        options: &MergeOptions,
+        partitions: Option<u32>,
+    ) -> Result<Self> {
+        Self::merge_any([left.into(), right.into()], options, partitions)
+    }
+
+    pub(crate) fn merge_any(
+        inputs: [StageInput; 2],
+        options: &MergeOptions,
+        partitions: Option<u32>,
+    ) -> Result<Self> {
+        let exceeds_int64 = |side: usize, column| match &inputs[side].source {
+            StageSource::Files(source) => source.exceeds_int64(&inputs[side].pieces, column),
+            StageSource::Held(_) => Ok(false),
+        };
+        let schemas = inputs.each_ref().map(|input| input.source.schema());
+        let (columns, keys, key_columns) = JoinColumns::new(schemas, options, &exceeds_int64)?;
+        let bytes = inputs.each_ref().map(|input| total_bytes(&input.pieces));
+        let partitions = choose_partitions(partitions, bytes[0].saturating_add(bytes[1]))?;
+        let small_side = usize::from(bytes[1] <= bytes[0]);
+        // No one probe can tell that a broadcast row has no partner anywhere.
+        let can_broadcast = options.any_layout && !options.how.keeps(small_side);
+        let partitioner = if can_broadcast && bytes[small_side] <= MAX_BROADCAST_BYTES {
+            Partitioner::Broadcast { small_side }
+        } else {
+            Partitioner::Hash
+        };
+        let sides = inputs.into_iter().zip(key_columns).collect();
+        Ok(Self::new(sides, keys, partitioner, partitions, Operator::Join(columns)))
+    }
+
+    /// Takes each input with its key columns.
+    fn new(
+        inputs: Vec<(StageInput, Vec<usize>)>,
+        keys: Keys,
+        partitioner: Partitioner,
+        partitions: u32,
+        operator: Operator,
+    ) -> Self {
+        let sink = StageSink::Function;
+        let stage = Stage { sides: Vec::new(), keys, partitioner, partitions, operator, sink };
+        let plan = TablePlan { stage, engine: Engine::Cpu };
+        let mut planned = Self { plan, pieces: Vec::new(), rows: [0; 2], bytes: [0; 2] };
+        for (side, (StageInput { source, pieces }, key_columns)) in inputs.into_iter().enumerate() {
+            planned.rows[side] = total_rows(&pieces);
+            planned.bytes[side] = total_bytes(&pieces);
+            planned.plan.stage.sides.push(Side {
+                source,
+                key_columns,
+                pieces: pieces.len() as u32,
+            });
+            planned.pieces.extend(pieces);
+        }
+        planned
+    }
+}
+
+fn choose_partitions(asked: Option<u32>, input_bytes: u64) -> Result<u32> {
+    let by_size = input_bytes.div_ceil(PART_BYTES).min(MAX_PARTITIONS.into()).next_power_of_two();
+    let partitions = asked.unwrap_or(by_size as u32);
+    if !(1..=MAX_PARTITIONS).contains(&partitions) {
+        return Err(
+            ErrorKind::Unsupported.says(format!("a job has 1 to {MAX_PARTITIONS} partitions"))
+        );
+    }
+    Ok(partitions)
+}

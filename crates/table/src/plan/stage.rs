@@ -1,0 +1,116 @@
+//! A stage: where rows come from, how they meet, what is done with them, and where they go.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::error::malformed;
+use crate::keys::Keys;
+use crate::operator::{Operand, Operands, Operator};
+use crate::partitioner::Partitioner;
+use crate::piece::NextBatch;
+use crate::{OutputPlan, Piece, Result, Source, TableSchema, held};
+
+/// One pass of a table's rows through the cluster.
+///
+/// | Job | Partitioner | Operator |
+/// | --- | --- | --- |
+/// | Shuffle | Hash | Concatenate |
+/// | Sort | Range | Sort |
+/// | Merge | Hash, or broadcast | Join |
+#[derive(Serialize, Deserialize)]
+pub struct Stage {
+    /// One, or a merge's left and right. Their pieces are numbered in this order.
+    pub sides: Vec<Side>,
+    pub keys: Keys,
+    pub partitioner: Partitioner,
+    pub partitions: u32,
+    pub operator: Operator,
+    pub sink: StageSink,
+}
+
+/// One input of a stage.
+#[derive(Serialize, Deserialize)]
+pub struct Side {
+    pub source: StageSource,
+    /// Where its keys are among its columns.
+    pub key_columns: Vec<usize>,
+    pub pieces: u32,
+}
+
+/// Where a side's rows come from.
+#[derive(Serialize, Deserialize)]
+pub enum StageSource {
+    Files(Box<Source>),
+    /// Each piece is the result of a task, which its split gets as its input.
+    Held(TableSchema),
+}
+
+/// Where a stage's result goes.
+#[derive(Serialize, Deserialize)]
+pub enum StageSink {
+    Files(OutputPlan),
+    /// A user's function is called on each partition.
+    Function,
+}
+
+impl Stage {
+    pub fn side(&self, side: usize) -> Result<&Side> {
+        self.sides.get(side).ok_or_else(malformed)
+    }
+
+    /// The sides that are read from files.
+    pub fn files(&self) -> impl Iterator<Item = &Source> {
+        self.sides.iter().filter_map(|side| side.source.files().ok())
+    }
+
+    pub fn operands(&self) -> Operands<'_> {
+        let sides = self.sides.iter().map(|side| Operand {
+            schema: side.source.schema().plain(),
+            key_columns: &side.key_columns,
+        });
+        Operands { keys: &self.keys, sides: sides.collect() }
+    }
+
+    pub fn result_schema(&self) -> Result<&TableSchema> {
+        match self.operator.result_schema() {
+            Some(schema) => Ok(schema),
+            None => Ok(self.side(0)?.source.schema()),
+        }
+    }
+}
+
+impl Side {
+    /// Reads only the key columns of a piece of files, in the keys' order.
+    pub fn read_keys(&self, piece: &Piece) -> Result<crate::Batches> {
+        let schema = self.source.schema().plain().project(&self.key_columns)?;
+        self.source.files()?.read_columns(piece, schema.into(), 1)
+    }
+}
+
+impl StageSource {
+    pub fn schema(&self) -> &TableSchema {
+        match self {
+            Self::Files(source) => &source.schema,
+            Self::Held(schema) => schema,
+        }
+    }
+
+    /// For the steps that only files have.
+    pub fn files(&self) -> Result<&Source> {
+        match self {
+            Self::Files(source) => Ok(source),
+            Self::Held(_) => Err(malformed()),
+        }
+    }
+
+    /// Reads a piece, in batches sized for a scatter into `partitions`. A held piece is the `input`.
+    pub fn read(&self, piece: &Piece, input: &Bytes, partitions: u32) -> Result<NextBatch> {
+        match self {
+            Self::Files(source) => {
+                let mut batches = source.read(piece, partitions)?;
+                Ok(Box::new(move || batches.next_batch()))
+            }
+            Self::Held(schema) => held::read(schema.plain(), piece, input.clone(), partitions),
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! The steps that a table job's tasks do.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Piece;
+
+/// What one task of a table job does. It travels as the task's arguments.
+#[doc(hidden)]
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Step {
+    /// Reads a piece, partitions it and sends the shards. Its input is the bounds of a range
+    /// partitioner, or a piece that a worker holds.
+    Split(Piece),
+    /// Runs the operator on a partition, and writes its part.
+    Assemble,
+    /// Samples a piece's keys, for a range partitioner.
+    Sample(Piece),
+    /// Chooses that partitioner's bounds from all the samples.
+    Bounds,
+    /// Reads a piece of the side that is broadcast.
+    Load(Piece),
+    /// Joins some pieces of the other side with all the loads, and writes a part.
+    Probe { part: u32, pieces: Vec<Piece> },
+    /// Turns a probe's result into a receipt.
+    Report,
+    /// Counts the broadcast rows that no probe has matched. Its inputs are the loads, then the probes.
+    Tally { loads: usize },
+}
+
+impl Step {
+    /// The names that every worker offers as functions. They are also the phases that users see.
+    pub const NAMES: [&str; 8] =
+        ["split", "assemble", "sample", "bounds", "load", "probe", "report", "tally"];
+
+    pub fn name(&self) -> &'static str {
+        let [split, assemble, sample, bounds, load, probe, report, tally] = Self::NAMES;
+        match self {
+            Self::Split(_) => split,
+            Self::Assemble => assemble,
+            Self::Sample(_) => sample,
+            Self::Bounds => bounds,
+            Self::Load(_) => load,
+            Self::Probe { .. } => probe,
+            Self::Report => report,
+            Self::Tally { .. } => tally,
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! A result's files are the same however little memory there is.
+
+use std::cell::Cell;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow_array::types::{Int16Type, Int32Type};
+use arrow_array::{
+    ArrayRef, BooleanArray, DictionaryArray, Int64Array, ListArray, RecordBatch, StringArray,
+    StructArray,
+};
+use bytes::Bytes;
+
+use crate::*;
+
+struct TestScratch {
+    memory: usize,
+    kept: Cell<usize>,
+}
+
+impl Scratch for TestScratch {
+    fn memory_bytes(&self) -> usize {
+        self.memory
+    }
+
+    fn keep(&self, mut buffer: Bytes, lengths: &[usize]) -> Result<Vec<Loader>> {
+        self.kept.set(self.kept.get() + buffer.len());
+        let parts = lengths.iter().map(|len| buffer.split_to(*len));
+        Ok(parts.map(|part| Arc::new(move || Ok(part.clone())) as Loader).collect())
+    }
+}
+
+/// Many small files, in which one key is common and some are null.
+fn input(folder: &Path, random: &mut fastrand::Rng, files: usize, common: u8) -> Input {
+    std::fs::create_dir_all(folder).unwrap();
+    for file in 0..files {
+        let rows = 0..random.usize(..500);
+        let mut values = |most: i64| {
+            Vec::from_iter(rows.clone().map(|_| (random.u8(..10) > 0).then(|| random.i64(0..most))))
+        };
+        let keys = values(6000).into_iter().zip(values(100));
+        let keys = keys.map(|(key, chance)| {
+            key.map(|key| if chance > Some(100 - i64::from(common)) { 7 } else { key })
+        });
+        let keys: ArrayRef = Arc::new(Int64Array::from_iter(keys));
+        let texts = Vec::from_iter(
+            values(300).into_iter().map(|len| len.map(|len| "x".repeat(len as usize))),
+        );
+        let lists = values(4).into_iter().map(|len| len.map(|len| (0..len as i32).map(Some)));
+        let flags: ArrayRef =
+            Arc::new(BooleanArray::from_iter(values(2).into_iter().map(|flag| Some(flag? == 1))));
+        let kinds: ArrayRef =
+            Arc::new(DictionaryArray::<Int16Type>::from_iter(texts.iter().map(Option::as_deref)));
+        let pair = StructArray::try_from(vec![
+            ("flag", flags.clone()),
+            ("key", keys.clone()),
+            ("kind", kinds.clone()),
+        ]);
+        let columns: [(_, ArrayRef, _); 6] = [
+            ("key", keys, true),
+            ("text", Arc::new(StringArray::from(texts)), true),
+            ("list", Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>(lists)), true),
+            ("pair", Arc::new(pair.unwrap()), true),
+            ("flag", flags, true),
+            ("kind", kinds, true),
+        ];
+        let batch = RecordBatch::try_from_iter_with_nullable(columns).unwrap();
+        let file = std::fs::File::create(folder.join(format!("{file}.parquet"))).unwrap();
+        let mut writer = parquet::arrow::ArrowWriter::try_new(file, batch.schema(), None).unwrap();
+        writer.write(&batch).unwrap();
+        writer.close().unwrap();
+    }
+    Input::plan(&folder.into(), &[], Format::Parquet).unwrap()
+}
+
+/// The one part's bytes, the counts, and how much went to scratch.
+fn run(
+    Planned { mut plan, pieces, .. }: Planned,
+    output: &Path,
+    format: Format,
+    memory: usize,
+) -> (Vec<u8>, Counts, usize) {
+    let staging = Staging::begin(output, format, None, true, plan.paths()).unwrap();
+    plan.write_to(&staging).unwrap();
+    let (plan, scratch) = (Arc::new(plan), TestScratch { memory, kept: Cell::new(0) });
+    let mut writer = PartWriter::create(plan.output().unwrap(), 0, 1).unwrap();
+    let (numbered, mut sides) = ((0..).zip(&pieces), [Vec::new(), Vec::new()]);
+    let counts = if let Some(small) = plan.broadcast_side() {
+        let (loads, probes): (Vec<_>, Vec<_>) =
+            numbered.partition(|(number, _)| plan.side_of(*number) == small);
+        let loaded = &mut loads.iter().map(|(_, piece)| plan.load(piece));
+        let built = plan.broadcast(loaded, &scratch, &mut |bytes| bytes <= memory).unwrap();
+        scratch.kept.set(0);
+        let probes = Vec::from_iter(probes.into_iter().map(|(_, piece)| piece.clone()));
+        let (counts, bitmap) =
+            plan.probe(&built, &probes, &scratch, &mut |batch| writer.write(batch)).unwrap();
+        [counts, plan.tally(&built, &mut std::iter::once(Ok(bitmap))).unwrap()].into_iter().sum()
+    } else {
+        for (number, piece) in numbered {
+            let mut splitter = plan.split(number, piece, None).unwrap();
+            while let Some(rows) = splitter.next_rows().unwrap() {
+                let parcels = rows.scatter(&[0]).unwrap();
+                let kept = parcels
+                    .into_iter()
+                    .flat_map(|parcel| crate::scratch::keep_parcel(&scratch, parcel).unwrap());
+                sides[plan.side_of(number)].extend(kept.map(|(_, block)| block));
+            }
+        }
+        scratch.kept.set(0);
+        plan.assemble(sides, &scratch, &mut |batch| writer.write(batch)).unwrap()
+    };
+    writer.finish().unwrap()().unwrap();
+    staging.commit(&[1]).unwrap();
+    let part = output.read_dir().unwrap().flatten().find(|entry| entry.file_name() != "_SUCCESS");
+    (std::fs::read(part.unwrap().path()).unwrap(), counts, scratch.kept.get())
+}
+
+#[test]
+fn sorts_and_joins_that_do_not_fit_give_the_same_bytes() {
+    for seed in 0..12u64 {
+        let folder = tempfile::tempdir().unwrap();
+        let plan = || {
+            let random = &mut fastrand::Rng::with_seed(seed);
+            let mut side =
+                |name, files, common| input(&folder.path().join(name), random, files, common);
+            if seed % 6 == 5 {
+                let by = [("key".to_owned(), true), ("flag".to_owned(), false)];
+                return Planned::sort(side("left", 60, 50), &by, Some(1)).unwrap();
+            }
+            let mut options = MergeOptions::on(&["key"]);
+            options.how =
+                [How::Inner, How::Left, How::Right, How::Outer, How::Left][seed as usize % 6];
+            options.any_layout = seed % 6 == 4;
+            let left = side(
+                "left",
+                if options.any_layout { 12 } else { 1 + seed as usize / 2 },
+                2 * u8::from(!options.any_layout),
+            );
+            Planned::merge(left, side("right", 8, 40), &options, Some(1)).unwrap()
+        };
+        let format = if seed < 6 { Format::Parquet } else { Format::Arrow };
+        let [ample, tight, tiny] = [usize::MAX, 600_000, 100_000]
+            .map(|memory| run(plan(), &folder.path().join("out"), format, memory));
+        for (bytes, counts, kept) in [tight, tiny] {
+            assert!(kept > 0 && ample.2 == 0 && bytes.len() > 10_000, "seed {seed} tests nothing");
+            assert_eq!(counts, ample.1, "seed {seed}");
+            assert!(bytes == ample.0, "seed {seed}");
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! The one way to files. A back end implements [`Storage`] and [`Commit`], and [`of`] finds it by the
+//! scheme of a path.
+
+mod interface;
+mod local;
+mod reader;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+pub use self::interface::{
+    AcceptedPart, BAD_ROWS_ENDING, Commit, Entry, NewFile, OutputRules, bad_rows_path,
+};
+use self::interface::{Storage, Version};
+pub use self::reader::FileReader;
+use crate::error::unreadable;
+use crate::{ErrorKind, Result};
+
+/// The back end that has a path.
+pub fn of(path: &Path) -> Result<&'static dyn Storage> {
+    let text = path.to_string_lossy();
+    match text.split_once("://").filter(|(scheme, _)| !scheme.contains('/')) {
+        None => Ok(&local::Local),
+        Some((scheme, _)) => {
+            let what = format!(
+                "cannot be used: {scheme}:// is not supported; give a path that every worker can see"
+            );
+            Err(ErrorKind::Unsupported.at(path, what))
+        }
+    }
+}
+
+pub fn stat(path: &Path) -> Result<Entry> {
+    of(path)?.stat(path).map_err(|error| unreadable(path, &error))
+}
+
+pub fn exists(path: &Path) -> bool {
+    of(path).is_ok_and(|storage| storage.stat(path).is_ok())
+}
+
+pub fn is_folder(path: &Path) -> bool {
+    of(path).is_ok_and(|storage| matches!(storage.stat(path), Ok(Entry::Folder)))
+}
+
+/// The names in a folder. There are none if it cannot be listed.
+pub fn names_in(folder: &Path) -> impl Iterator<Item = String> + use<> {
+    let names = of(folder).ok().and_then(|storage| storage.list(folder).ok());
+    names.into_iter().flatten().map(|name| name.to_string_lossy().into_owned())
+}
+
+/// One version of a file. A job reads the version that it was planned on, or fails.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct StoredFile {
+    pub path: PathBuf,
+    version: Version,
+}
+
+impl StoredFile {
+    /// The file as it is now.
+    pub fn find(path: &Path) -> Result<Self> {
+        match stat(path)? {
+            Entry::File(version) => Ok(Self { path: path.to_owned(), version }),
+            _ => Err(ErrorKind::InputMissing.at(path, "is not a file")),
+        }
+    }
+
+    /// Fails if the file is no longer of this version.
+    pub fn check(&self) -> Result<()> {
+        if matches!(stat(&self.path)?, Entry::File(version) if version == self.version) {
+            return Ok(());
+        }
+        let what = "is not the file that the job was planned on: it has changed, or differs between machines";
+        Err(ErrorKind::InputChanged.at(&self.path, what))
+    }
+
+    /// For a caller that has its own words for a failure.
+    pub fn try_open(&self) -> io::Result<FileReader> {
+        let file = of(&self.path).map_err(io::Error::other)?.open(&self.path, &self.version)?;
+        Ok(FileReader::new(file, self.version.len))
+    }
+
+    pub fn open(&self) -> Result<FileReader> {
+        self.try_open().or_else(|error| {
+            self.check()?;
+            Err(unreadable(&self.path, &error))
+        })
+    }
+}

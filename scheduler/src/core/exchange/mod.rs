@@ -1,0 +1,276 @@
+//! An all-to-all edge between a job's splits and its assembles.
+
+mod balancer;
+mod hand_over;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use overhand_protocol::worker::{AssembleStep, Owners, SplitStep};
+use overhand_protocol::{
+    Epoch, ExchangeId, Failure, HandOverId, JobId, PartitionId, PieceId, Role, RunId, TaskId,
+    TaskSpec, WorkerId, code,
+};
+
+pub use self::balancer::Balancer;
+use self::balancer::Load;
+use super::cluster::Cluster;
+use super::worker::Worker;
+
+struct Piece {
+    /// The split that sends it.
+    task: TaskId,
+    /// The last epoch in which all the owners took its shards.
+    delivered: Epoch,
+    has_started: bool,
+}
+
+struct Partition {
+    /// The assemble that takes it.
+    task: TaskId,
+    owner: Option<WorkerId>,
+    /// The epoch from which splits have sent to the owner.
+    since: Epoch,
+    /// Its previous owner has yet to pass on the shards that came before the change.
+    is_moving: bool,
+}
+
+/// Partitions on their way from one live worker to another.
+struct Move {
+    from: WorkerId,
+    to: WorkerId,
+    partitions: Vec<PartitionId>,
+    /// The last run that may still send to the old owner. `None` once that has had its order.
+    waits_for: Option<RunId>,
+}
+
+/// Who owns each partition of an exchange, and which pieces have been delivered to them.
+///
+/// It keeps a few words for each piece and each partition, never for a pair of them. Giving owners
+/// to partitions that have none starts an *epoch*. Each piece remembers the epoch that it was last
+/// delivered in, and each partition the one since which it has had its owner. So after a loss every
+/// piece is split again, and sends only the partitions that have a new owner.
+///
+/// Methods that change what tasks can do give those tasks.
+pub struct Exchange {
+    job: JobId,
+    id: ExchangeId,
+    pieces: Vec<Piece>,
+    partitions: Vec<Partition>,
+    /// How many pieces have not been delivered in the present epoch.
+    undelivered: usize,
+    /// The last epoch in which all pieces were delivered.
+    complete: Epoch,
+    /// The partitions that are needed, and have no owner.
+    unowned: BTreeSet<PartitionId>,
+    /// The owners as splits are told them.
+    published: Arc<Owners>,
+    /// The workers that have been sent `published`.
+    informed: BTreeSet<WorkerId>,
+    moves: BTreeMap<HandOverId, Move>,
+    moves_started: u64,
+}
+
+impl Exchange {
+    /// The exchanges of a validated graph, which must have these numbers of `partitions`.
+    pub fn of_graph(
+        job: JobId,
+        tasks: &[TaskSpec],
+        partitions: &[u32],
+    ) -> Result<Vec<Self>, Failure> {
+        let ids = (0..partitions.len() as u32).map(ExchangeId);
+        let mut exchanges = Vec::from_iter(ids.map(|id| Self::new(job, id)));
+        for &TaskSpec { id: task, role, .. } in tasks {
+            let is_next = match role {
+                Role::Split { exchange, piece } => {
+                    let pieces = &mut exchanges[exchange.index()].pieces;
+                    pieces.push(Piece { task, delivered: Epoch::NONE, has_started: false });
+                    pieces.len() == piece.index() + 1
+                }
+                Role::Assemble { exchange, partition } => {
+                    let partitions = &mut exchanges[exchange.index()].partitions;
+                    let since = Epoch::NONE;
+                    partitions.push(Partition { task, owner: None, since, is_moving: false });
+                    partitions.len() == partition.index() + 1
+                }
+                _ => true,
+            };
+            if !is_next {
+                let why = format!("task {task} is out of order in its exchange");
+                return Err(Failure::new(code::BAD_GRAPH, why));
+            }
+        }
+        let found = exchanges.iter().map(|exchange| exchange.partitions.len() as u32);
+        if !found.eq(partitions.iter().copied()) {
+            let why = "an exchange does not have one task for each partition";
+            return Err(Failure::new(code::BAD_GRAPH, why));
+        }
+        Ok(exchanges)
+    }
+
+    fn new(job: JobId, id: ExchangeId) -> Self {
+        Self {
+            job,
+            id,
+            pieces: Vec::new(),
+            partitions: Vec::new(),
+            undelivered: 0,
+            complete: Epoch::NONE,
+            unowned: BTreeSet::new(),
+            published: Arc::default(),
+            informed: BTreeSet::new(),
+            moves: BTreeMap::new(),
+            moves_started: 0,
+        }
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.published.epoch
+    }
+
+    /// Whether some owner lacks the piece's shards.
+    pub fn needs(&self, piece: PieceId) -> bool {
+        self.pieces[piece.index()].delivered < self.epoch()
+    }
+
+    pub fn owner(&self, partition: PartitionId) -> Option<WorkerId> {
+        self.partitions[partition.index()].owner
+    }
+
+    pub fn has_owner(&self, worker: WorkerId) -> bool {
+        self.partitions.iter().any(|partition| partition.owner == Some(worker))
+    }
+
+    /// Whether the partition's owner has all its shards.
+    pub fn is_complete(&self, partition: PartitionId) -> bool {
+        let partition = &self.partitions[partition.index()];
+        partition.owner.is_some() && !partition.is_moving && partition.since <= self.complete
+    }
+
+    /// Whether at least half of the pieces have yet to start.
+    pub fn is_early(&self) -> bool {
+        2 * self.pieces.iter().filter(|piece| piece.has_started).count() <= self.pieces.len()
+    }
+
+    /// One of its assembles, which are all of one kind.
+    pub fn first_assemble(&self) -> Option<TaskId> {
+        self.partitions.first().map(|partition| partition.task)
+    }
+
+    /// A balancer among these workers, which knows what they own already. `None` if there are none.
+    pub fn balancer<'a>(&self, workers: impl Iterator<Item = &'a Worker>) -> Option<Balancer> {
+        let mut owned = BTreeMap::<WorkerId, u64>::new();
+        for owner in self.partitions.iter().filter_map(|partition| partition.owner) {
+            *owned.entry(owner).or_default() += 1;
+        }
+        Balancer::new(workers.map(|worker| {
+            let partitions = owned.get(&worker.id()).copied().unwrap_or(0);
+            Load::new(worker.id(), partitions, worker.threads() as u64)
+        }))
+    }
+
+    /// Notes that the partition's assemble is needed, so that the partition gets an owner.
+    pub fn request(&mut self, partition: PartitionId) {
+        if self.owner(partition).is_none() {
+            self.unowned.insert(partition);
+        }
+    }
+
+    pub fn lacks_owners(&self) -> bool {
+        !self.unowned.is_empty()
+    }
+
+    /// Gives owners to the partitions that were requested, in a new epoch.
+    pub fn assign_owners(&mut self, mut balancer: Balancer, cluster: &Cluster) -> Vec<TaskId> {
+        let epoch = self.epoch().next();
+        for id in std::mem::take(&mut self.unowned) {
+            let owner = balancer.next_owner();
+            let partition = &mut self.partitions[id.index()];
+            partition.owner = Some(owner);
+            partition.since = epoch;
+            let worker = cluster.name(owner);
+            tracing::debug!(job = %self.job, worker, partition = %id, %epoch, "a partition has an owner");
+        }
+        self.publish(epoch, cluster);
+        self.undelivered = self.pieces.len();
+        let mut affected = self.complete_if_delivered();
+        affected.extend(self.pieces.iter().rev().map(|piece| piece.task));
+        affected
+    }
+
+    /// Makes the present owners those that splits are told.
+    fn publish(&mut self, epoch: Epoch, cluster: &Cluster) {
+        let owners = || self.partitions.iter().map(|partition| partition.owner);
+        let ids = BTreeSet::from_iter(owners().flatten());
+        let peers = Vec::from_iter(ids.into_iter().filter_map(|id| cluster.peer(id)));
+        let index_of = |owner: Option<WorkerId>| {
+            let found = owner.and_then(|id| peers.binary_search_by_key(&id, |peer| peer.id).ok());
+            found.unwrap_or(peers.len()) as u32
+        };
+        let owner = owners().map(index_of).collect();
+        let since = self.partitions.iter().map(|partition| partition.since).collect();
+        self.published = Arc::new(Owners { epoch, peers, owner, since });
+        self.informed.clear();
+    }
+
+    /// The owners, unless the worker has been sent the present ones. The caller sends them.
+    pub fn owners_to_send(&mut self, worker: WorkerId) -> Option<Arc<Owners>> {
+        self.informed.insert(worker).then(|| self.published.clone())
+    }
+
+    pub fn start_split(&mut self, id: PieceId) -> SplitStep {
+        let piece = &mut self.pieces[id.index()];
+        let is_repeat = std::mem::replace(&mut piece.has_started, true);
+        SplitStep { exchange: self.id, piece: id, delivered: piece.delivered, is_repeat }
+    }
+
+    pub fn start_assemble(&self, partition: PartitionId) -> AssembleStep {
+        let pieces = self.pieces.len() as u32;
+        AssembleStep { exchange: self.id, partition, pieces, epoch: self.epoch() }
+    }
+
+    /// The owners of `epoch` have all taken a piece's shards.
+    pub fn on_delivered(&mut self, piece: PieceId, epoch: Epoch) -> Vec<TaskId> {
+        self.pieces[piece.index()].delivered = epoch;
+        if epoch == self.epoch() {
+            self.undelivered -= 1;
+        }
+        self.complete_if_delivered()
+    }
+
+    fn complete_if_delivered(&mut self) -> Vec<TaskId> {
+        if self.undelivered > 0 {
+            return Vec::new();
+        }
+        self.complete = self.epoch();
+        let owned = self.partitions.iter().filter(|partition| partition.owner.is_some());
+        owned.rev().map(|partition| partition.task).collect()
+    }
+
+    /// An assemble uses its shards up, so another attempt would need them sent again.
+    pub fn on_assemble_ended(&mut self, partition: PartitionId) {
+        self.partitions[partition.index()].owner = None;
+    }
+
+    /// Takes a worker's partitions away, with those that were moving to it or from it.
+    pub fn on_member_left(&mut self, worker: WorkerId, name: &str) -> Vec<TaskId> {
+        let mut affected = self.fail_hand_overs_of(worker);
+        for (id, partition) in self.partitions.iter_mut().enumerate() {
+            if partition.owner == Some(worker) {
+                partition.owner = None;
+                affected.push(partition.task);
+                tracing::debug!(job = %self.job, worker = name, partition = id, "a partition has lost its owner");
+            }
+        }
+        affected
+    }
+
+    /// Panics if the state contradicts itself.
+    pub fn check(&self) {
+        let undelivered = self.pieces.iter().filter(|piece| piece.delivered < self.epoch());
+        assert_eq!(self.undelivered, undelivered.count());
+        assert!(self.pieces.iter().all(|piece| piece.delivered >= self.complete));
+    }
+}

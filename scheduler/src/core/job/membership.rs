@@ -1,0 +1,186 @@
+//! What a job does when a worker joins it or is lost, and when a link between two of them fails.
+
+use std::sync::Arc;
+
+use overhand_protocol::worker::{JobStart, ToWorker};
+use overhand_protocol::{Failure, RunId, TaskId, WorkerId, code};
+
+use super::Job;
+use super::transitions::news_of;
+use crate::core::cluster::Cluster;
+use crate::core::graph::State;
+use crate::core::link_faults::{Link, Report};
+use crate::core::members::Departure;
+use crate::core::worker::Worker;
+use crate::limits::MAX_DEATHS;
+
+impl Job {
+    /// Invites the workers once there are enough, and starts once all of them have answered.
+    pub(super) fn start_if_ready(&mut self, cluster: &mut Cluster) {
+        if self.members.stop_waiting(cluster.workers().len()) {
+            // Tasks that came before any worker could not be checked then.
+            for (_, kind) in self.kinds.iter() {
+                if let Err(unknown) = cluster.check_function(&kind.kind) {
+                    self.failure.get_or_insert(unknown);
+                }
+            }
+            self.invite(&cluster.worker_ids(), cluster);
+        }
+        if self.members.start_if_prepared() {
+            cluster.wake_all();
+        }
+    }
+
+    pub fn on_worker_joined(&mut self, worker: WorkerId, cluster: &mut Cluster) {
+        if !self.members.is_waiting() {
+            self.invite(&[worker], cluster);
+        }
+    }
+
+    fn invite(&mut self, workers: &[WorkerId], cluster: &mut Cluster) {
+        let mut peers = Vec::new();
+        if !self.invitation.required_lanes.is_empty() {
+            peers.extend(cluster.workers().map(|worker| worker.peer().clone()));
+        }
+        let invitation = Arc::new(JobStart { peers, ..self.invitation.clone() });
+        for &worker in workers {
+            self.members.on_invited(worker);
+            cluster.send(worker, ToWorker::StartJob(invitation.clone()));
+        }
+    }
+
+    pub fn on_worker_ready(&mut self, id: WorkerId, cluster: &mut Cluster) {
+        let Some(worker) = cluster.worker(id).filter(|_| self.members.contains(id)) else { return };
+        tracing::debug!(job = %self.id, worker = &**worker.name(), "a worker is ready");
+        self.members.on_ready(id, worker.info());
+        self.has_newcomers |= self.members.has_started();
+        cluster.wake(id);
+    }
+
+    /// A member cannot take part, or no longer can.
+    pub fn on_worker_withdrawn(&mut self, id: WorkerId, cause: Failure, cluster: &mut Cluster) {
+        if !self.members.contains(id) {
+            return;
+        }
+        // A worker that cannot help is no reason to give up what the others have done.
+        if self.members.has_started() && self.members.ready().any(|other| other != id) {
+            let name = cluster.name(id).to_owned();
+            tracing::warn!("job {} goes on without worker {name}: {cause}", self.id);
+            self.remove_member(id, &name, Departure::Lost, cluster);
+        } else {
+            self.failure = Some(cause);
+        }
+    }
+
+    /// The worker has already been taken out of the cluster.
+    pub fn on_worker_left(&mut self, worker: &Worker, departure: Departure, cluster: &mut Cluster) {
+        if departure == Departure::Lost && !worker.is_leaving() {
+            self.blame_running_tasks(worker, cluster);
+        }
+        self.remove_member(worker.id(), worker.name(), departure, cluster);
+    }
+
+    /// Counts a worker's death against each task that it had, and fails those with too many.
+    fn blame_running_tasks(&mut self, worker: &Worker, cluster: &mut Cluster) {
+        let mut killers = Vec::new();
+        for (run, assignment) in worker.runs() {
+            if assignment.job == self.id
+                && self.graph.get(assignment.task).is_some_and(|task| task.state.is_running(*run))
+                && self.graph.count_death(assignment.task) >= MAX_DEATHS
+            {
+                killers.push(assignment);
+            }
+        }
+        for assignment in killers {
+            let task = assignment.task;
+            let function = &assignment.kind.function;
+            let what = format!(
+                "{MAX_DEATHS} workers died while they ran task {task} ({function}); look at their logs"
+            );
+            let failure = Failure::new(code::TASK_KILLS_WORKERS, what).on(worker.name());
+            self.fail_task(task, Arc::new(failure), cluster);
+        }
+    }
+
+    /// Forgets all that the job has on a worker. Everything elsewhere stays where it is.
+    fn remove_member(
+        &mut self,
+        worker: WorkerId,
+        name: &str,
+        departure: Departure,
+        cluster: &mut Cluster,
+    ) {
+        if self.members.contains(worker) && cluster.worker(worker).is_some() {
+            cluster.send(worker, ToWorker::EndJob { job: self.id, abandoned: false });
+        }
+        self.members.remove(worker, departure);
+        self.queues.on_member_left(worker);
+        for exchange in &mut self.exchanges {
+            self.graph.mark_stale(exchange.on_member_left(worker, name));
+        }
+        self.graph.mark_stale(self.link_faults.on_member_left(worker));
+        let affected = self.graph.iter().filter(|(_, task)| task.depends_on_worker(worker));
+        let mut affected = Vec::from_iter(affected.map(|(id, _)| id));
+        affected.sort();
+        for id in affected {
+            if self.graph[id].state.is_held() {
+                self.on_copy_lost(id, worker, cluster);
+            } else if self.graph[id].state.is_active() {
+                self.transition(id, State::Waiting, cluster);
+            }
+        }
+        self.update_stale_tasks(cluster);
+    }
+
+    fn on_copy_lost(&mut self, id: TaskId, worker: WorkerId, cluster: &mut Cluster) {
+        // The client knows only of a result's first holder.
+        let client_knows_it = self.graph[id].state.worker() == Some(worker);
+        self.graph.remove_holder(id, worker);
+        let task = &self.graph[id];
+        if task.state.worker().is_none() {
+            self.transition(id, State::Idle, cluster);
+        } else if client_knows_it {
+            self.send_news(id, task, news_of(&task.state, cluster), cluster);
+        }
+    }
+
+    /// Holds a task back until it is known why its run could not reach a member.
+    pub(super) fn on_link_failed(
+        &mut self,
+        task: TaskId,
+        run: RunId,
+        link: Link,
+        cluster: &mut Cluster,
+    ) {
+        if self.members.is_ready(link.to) {
+            let [worker, peer] = [link.from, link.to].map(|id| cluster.name(id));
+            tracing::debug!(job = %self.id, worker, peer, %task, "a link has failed");
+            self.link_faults.on_report(Report { task, run, link, ping: cluster.ping(link.to) });
+        }
+    }
+
+    pub fn on_pong(&mut self, worker: WorkerId, ping: u64, cluster: &mut Cluster) {
+        let verdict = self.link_faults.on_pong(worker, ping, cluster.last_run());
+        self.graph.mark_stale(verdict.released);
+        for link in verdict.broken {
+            if self.members.is_ready(link.from) && self.members.is_ready(link.to) {
+                let dropped = self.link_faults.choose_end_to_drop(link);
+                let [from, to, name] =
+                    [link.from, link.to, dropped].map(|id| cluster.name(id).to_owned());
+                tracing::warn!(
+                    "worker {from} cannot reach worker {to}, so job {} goes on without {name}",
+                    self.id
+                );
+                self.remove_member(dropped, &name, Departure::Lost, cluster);
+            }
+        }
+        self.update_stale_tasks(cluster);
+    }
+
+    /// Tells every member that the job is over.
+    pub fn dismiss_members(&self, abandoned: bool, cluster: &mut Cluster) {
+        for worker in self.members.all() {
+            cluster.send(worker, ToWorker::EndJob { job: self.id, abandoned });
+        }
+    }
+}

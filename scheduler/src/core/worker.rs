@@ -1,0 +1,197 @@
+//! What the scheduler knows of one worker.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use overhand_protocol::overview::Vitals;
+use overhand_protocol::peer::TransferLog;
+use overhand_protocol::worker::WorkerInfo;
+use overhand_protocol::{
+    Epoch, JobId, Kind, Peer, Resources, RunId, TaskId, WorkerId, WorkerStatus,
+};
+
+use crate::limits::PREFETCH_SECONDS;
+
+/// A run that a worker has been given. It stays until the worker reports its end, even if nobody
+/// wants it any more, because it may still hold a thread and resources.
+pub struct Assignment {
+    pub job: JobId,
+    pub task: TaskId,
+    pub kind: Arc<Kind>,
+    pub estimated_seconds: f64,
+    /// For a split, the epoch of the owners that it uses.
+    pub epoch: Epoch,
+    /// Another worker could run it, and it has not been revoked yet.
+    pub is_revocable: bool,
+    /// Workers have died under its task, so it runs with nothing beside it.
+    pub is_isolated: bool,
+}
+
+/// A worker that has joined, with the runs that it has been given and has not finished.
+pub struct Worker {
+    info: WorkerInfo,
+    name: Arc<str>,
+    peer: Arc<Peer>,
+    runs: BTreeMap<RunId, Assignment>,
+    /// The estimated cost of `runs`.
+    backlog_seconds: f64,
+    /// The resources that `runs` leave free.
+    free: Resources,
+    /// It is retiring, and gets nothing new.
+    is_leaving: bool,
+    pub health: Health,
+}
+
+/// What a worker last said of itself. Placement does not depend on it.
+#[derive(Default)]
+pub struct Health {
+    /// How long the scheduler has listened without hearing from the worker.
+    pub silence: Duration,
+    pub bytes_held: u64,
+    /// Without its links, which are kept by peer in `links`.
+    pub vitals: Vitals,
+    pub links: BTreeMap<WorkerId, TransferLog>,
+}
+
+impl Worker {
+    pub fn new(id: WorkerId, info: WorkerInfo) -> Self {
+        Self {
+            name: info.name.as_str().into(),
+            peer: Arc::new(Peer { id, address: info.address.clone() }),
+            runs: BTreeMap::new(),
+            backlog_seconds: 0.0,
+            free: info.resources.clone(),
+            is_leaving: false,
+            health: Health::default(),
+            info,
+        }
+    }
+
+    pub fn id(&self) -> WorkerId {
+        self.peer.id
+    }
+
+    pub fn name(&self) -> &Arc<str> {
+        &self.name
+    }
+
+    pub fn info(&self) -> &WorkerInfo {
+        &self.info
+    }
+
+    pub fn peer(&self) -> &Arc<Peer> {
+        &self.peer
+    }
+
+    pub fn runs(&self) -> &BTreeMap<RunId, Assignment> {
+        &self.runs
+    }
+
+    pub fn backlog_seconds(&self) -> f64 {
+        self.backlog_seconds
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.is_leaving
+    }
+
+    pub fn threads(&self) -> usize {
+        self.info.nthreads.max(1) as usize
+    }
+
+    pub fn has_idle_thread(&self) -> bool {
+        !self.is_leaving && self.runs.len() < self.threads()
+    }
+
+    /// Whether it should be given another run. It gets one more than it has threads, so that no
+    /// thread waits for the scheduler, and more still if they are short.
+    pub fn has_room(&self) -> bool {
+        let is_isolating = self.runs.values().next().is_some_and(|run| run.is_isolated);
+        !is_isolating
+            && !self.is_leaving
+            && (self.runs.len() <= self.threads()
+                || self.backlog_seconds < self.threads() as f64 * PREFETCH_SECONDS)
+    }
+
+    /// Whether it could run the kind once its present runs have ended.
+    pub fn supports(&self, kind: &Kind) -> bool {
+        !self.is_leaving
+            && self.info.functions.contains(&kind.function)
+            && covers(&self.info.resources, &kind.resources)
+    }
+
+    /// Whether it has the kind's function, and its resources are free now.
+    pub fn can_start(&self, kind: &Kind) -> bool {
+        self.info.functions.contains(&kind.function) && covers(&self.free, &kind.resources)
+    }
+
+    pub fn start_run(&mut self, run: RunId, assignment: Assignment) {
+        self.backlog_seconds += assignment.estimated_seconds;
+        for (name, amount) in &assignment.kind.resources {
+            if let Some(free) = self.free.get_mut(name) {
+                *free -= amount;
+            }
+        }
+        self.runs.insert(run, assignment);
+    }
+
+    pub fn end_run(&mut self, run: RunId) -> Option<Assignment> {
+        let assignment = self.runs.remove(&run)?;
+        self.backlog_seconds -= assignment.estimated_seconds;
+        if self.runs.is_empty() {
+            // Rounding errors must not add up.
+            self.backlog_seconds = 0.0;
+        }
+        for (name, amount) in &assignment.kind.resources {
+            if let Some(free) = self.free.get_mut(name) {
+                *free += amount;
+            }
+        }
+        Some(assignment)
+    }
+
+    /// Notes that the worker has been asked to give a run back.
+    pub fn mark_revoked(&mut self, run: RunId) {
+        if let Some(assignment) = self.runs.get_mut(&run) {
+            assignment.is_revocable = false;
+        }
+    }
+
+    pub fn start_leaving(&mut self) {
+        self.is_leaving = true;
+    }
+
+    pub fn status(&self, dropped_from: Vec<JobId>) -> WorkerStatus {
+        let WorkerInfo { name, address, pid, device, nthreads, memory_limit, resources, .. } =
+            self.info.clone();
+        WorkerStatus {
+            id: self.id(),
+            name,
+            address,
+            pid,
+            device,
+            nthreads,
+            memory_limit,
+            resources,
+            tasks: self.runs.len(),
+            bytes_held: self.health.bytes_held,
+            bytes_on_disk: self.health.vitals.bytes_on_disk,
+            bytes_on_device: self.health.vitals.bytes_on_device,
+            retiring: self.is_leaving,
+            dropped_from,
+        }
+    }
+
+    /// Panics unless its free resources and those of its runs add up.
+    pub fn check(&self) {
+        for (name, total) in &self.info.resources {
+            let used: u32 = self.runs.values().filter_map(|run| run.kind.resources.get(name)).sum();
+            assert_eq!(self.free[name] + used, *total, "resource {name}");
+        }
+    }
+}
+
+fn covers(have: &Resources, need: &Resources) -> bool {
+    need.iter().all(|(name, amount)| have.get(name).unwrap_or(&0) >= amount)
+}

@@ -1,0 +1,57 @@
+//! What the simulated workers hold, and what may happen next.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
+
+use overhand_protocol::worker::{FromWorker, HandOver, Owners, Run, ToWorker};
+use overhand_protocol::{JobId, RunId, WorkerId};
+use overhand_scheduler::core::ClientId;
+use overhand_worker::core::{Inbox, Tasks};
+
+/// One step of the simulation.
+pub enum Action {
+    /// The next message from a worker to the scheduler arrives.
+    Up(WorkerId),
+    Down(WorkerId),
+    /// The next message from a client arrives.
+    Client(ClientId),
+    Work(WorkerId, Work),
+}
+
+/// What a worker has begun, and does a step at a time.
+pub enum Work {
+    /// One step of a run.
+    Run(RunId),
+    Fetch(WorkerId, Vec<RunId>),
+    /// The next partition of an order.
+    HandOver(Box<HandOver>),
+}
+
+/// A run that has started.
+pub struct Running {
+    pub run: Run,
+    pub inputs: Vec<u64>,
+    pub owners: Option<Arc<Owners>>,
+    /// For a split: twice the owner that it is at, plus one once the shards have gone and the seal has not.
+    pub stage: usize,
+    pub unreachable: Vec<WorkerId>,
+    pub cancelled: bool,
+}
+
+/// A worker: its real core and inboxes, and its two queues of messages.
+pub struct Worker {
+    pub threads: usize,
+    pub gpus: u32,
+    pub tasks: Tasks,
+    pub running: BTreeMap<RunId, Running>,
+    pub results: HashMap<RunId, u64>,
+    pub inboxes: HashMap<JobId, Inbox<u64>>,
+    pub leaving_since: Option<std::time::Duration>,
+    pub gone: BTreeSet<WorkerId>,
+    /// `None` is the end of the comm.
+    pub up: VecDeque<Option<FromWorker>>,
+    pub down: VecDeque<Option<ToWorker>>,
+    pub dead: bool,
+    /// While it is stopped, the actions that wait for it.
+    pub stopped: Option<Vec<Action>>,
+}

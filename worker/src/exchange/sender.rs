@@ -1,0 +1,200 @@
+//! The splitter's half of an exchange: sends one piece's shards to their owners, under their credits.
+
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+use overhand_comm::{Error, Frame};
+use overhand_protocol::peer::{self, Origin, Reply, Request, Seal, ShardHeader};
+use overhand_protocol::{Failure, PartitionId, Peer, Traffic, WorkerId};
+use overhand_table::Parcel;
+
+use super::receiver::Receiver;
+use crate::links::{Links, PeerLink, RequiredLanes};
+
+/// A worker's end of one job's exchanges.
+pub struct Endpoint {
+    pub links: Arc<Links>,
+    pub lanes: RequiredLanes,
+    /// It also takes the shards that the worker sends to itself, which need no comm.
+    pub receiver: Arc<Receiver>,
+}
+
+/// Sends one piece to all its owners.
+///
+/// An owner that cannot be reached is no error. The others still get their shards, and the caller
+/// learns of it from [`finish`](Self::finish).
+pub struct PieceSender {
+    owners: Vec<Destination>,
+}
+
+/// What became of a piece.
+pub struct Delivery {
+    pub traffic: Traffic,
+    /// The owners that have not taken everything.
+    pub unreachable: Vec<WorkerId>,
+}
+
+impl PieceSender {
+    /// Takes each owner with the partitions that it is due, in order.
+    pub fn new(
+        endpoint: &Arc<Endpoint>,
+        origin: Origin,
+        owners: impl IntoIterator<Item = (Arc<Peer>, Vec<PartitionId>)>,
+    ) -> Self {
+        let owners = owners.into_iter().map(|(peer, partitions)| Destination {
+            endpoint: endpoint.clone(),
+            peer,
+            origin,
+            link: None,
+            rows: partitions.into_iter().map(|partition| (partition, 0)).collect(),
+            host_bytes_sent: 0,
+            device_bytes_sent: 0,
+            is_unreachable: false,
+        });
+        Self { owners: owners.collect() }
+    }
+
+    /// Sends one batch's parcels side by side. Their groups are places among the owners, in order.
+    pub async fn send(&mut self, batch: u32, parcels: Vec<Parcel<Frame>>) -> Result<(), Failure> {
+        let mut parcels = parcels.into_iter().peekable();
+        let mut sends = Vec::new();
+        for (group, owner) in (0..).zip(&mut self.owners) {
+            if let Some(parcel) = parcels.next_if(|parcel| parcel.group == group) {
+                sends.push(owner.send(batch, parcel));
+            }
+        }
+        drop(parcels);
+        try_join_all(sends).await.map(drop)
+    }
+
+    /// Tells each owner how many rows it was sent, and waits until it has kept them.
+    pub async fn finish(mut self) -> Result<Delivery, Failure> {
+        try_join_all(self.owners.iter_mut().map(Destination::seal)).await?;
+        let mut delivery = Delivery { traffic: Traffic::default(), unreachable: Vec::new() };
+        for owner in &self.owners {
+            owner.count(&mut delivery.traffic);
+            if owner.is_unreachable {
+                delivery.unreachable.push(owner.peer.id);
+            }
+        }
+        Ok(delivery)
+    }
+}
+
+/// One owner, and what has been sent to it.
+struct Destination {
+    endpoint: Arc<Endpoint>,
+    peer: Arc<Peer>,
+    origin: Origin,
+    /// One link for the whole piece: its seal vouches only for what came before it on that comm.
+    link: Option<Arc<PeerLink>>,
+    /// Each partition that it is due, in order, with the rows sent so far.
+    rows: Vec<(PartitionId, u64)>,
+    host_bytes_sent: u64,
+    device_bytes_sent: u64,
+    is_unreachable: bool,
+}
+
+impl Destination {
+    fn is_local(&self) -> bool {
+        self.peer.id == self.endpoint.links.own_id()
+    }
+
+    async fn send(&mut self, batch: u32, parcel: Parcel<Frame>) -> Result<(), Failure> {
+        let Parcel { frame, shards, .. } = parcel;
+        let mut headers = Vec::with_capacity(shards.len());
+        for shard in shards {
+            let partition = PartitionId(shard.partition);
+            let place = self.rows.partition_point(|(due, _)| *due < partition);
+            self.rows[place].1 += u64::from(shard.rows);
+            headers.push(ShardHeader { partition, rows: shard.rows, bytes: shard.bytes });
+        }
+        let parcel = peer::Parcel { origin: self.origin, batch, shards: headers };
+        let bytes = frame.len() as u64;
+        if self.is_local() {
+            let receiver = &self.endpoint.receiver;
+            let _room = receiver.store().shared().reserve_incoming(bytes).await;
+            receiver.receive(parcel, frame).await;
+            return Ok(());
+        }
+        let Some(link) = self.link().await? else { return Ok(()) };
+        let on_device = matches!(frame, Frame::Device(_));
+        self.endpoint.lanes.check(link.info(), on_device)?;
+        let pushing = push(self.endpoint.links.clone(), link, self.peer.id, parcel, frame);
+        // It goes on if the split is cancelled, because only a push gives the owner's credit back.
+        let (done, pushed) = futures_channel::oneshot::channel();
+        overhand_rt::spawn(async move { _ = done.send(pushing.await) }).detach();
+        match pushed.await.unwrap_or(Err(Error::Aborted)) {
+            Ok(()) if on_device => self.device_bytes_sent += bytes,
+            Ok(()) => self.host_bytes_sent += bytes,
+            Err(error) => self.on_comm_failed(error)?,
+        }
+        Ok(())
+    }
+
+    async fn seal(&mut self) -> Result<(), Failure> {
+        if self.rows.is_empty() {
+            return Ok(());
+        }
+        let seal = Seal { origin: self.origin, rows: std::mem::take(&mut self.rows) };
+        if self.is_local() {
+            self.is_unreachable = !self.endpoint.receiver.seal(&seal);
+        } else if let Some(link) = self.link().await? {
+            match link.ask(Request::Seal(seal), Vec::new()).await {
+                Ok((reply, _)) => self.is_unreachable = !matches!(reply, Reply::Done),
+                Err(error) => self.on_comm_failed(error)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` if the owner cannot be reached.
+    async fn link(&mut self) -> Result<Option<Arc<PeerLink>>, Failure> {
+        if self.link.is_none() && !self.is_unreachable {
+            match self.endpoint.links.get(&self.peer).await {
+                Ok(link) => self.link = Some(link),
+                Err(error) => self.on_comm_failed(error)?,
+            }
+        }
+        Ok(self.link.clone().filter(|_| !self.is_unreachable))
+    }
+
+    /// Fails only for an error that another try would give again.
+    fn on_comm_failed(&mut self, error: Error) -> Result<(), Failure> {
+        let what = format!("shards cannot be sent to {}", self.peer.address);
+        if matches!(error, Error::Refused(_) | Error::Config(_) | Error::TooLarge(_)) {
+            return Err(Failure::from(error).context(what));
+        }
+        tracing::info!(job = %self.origin.job, "{what}: {error}");
+        self.is_unreachable = true;
+        Ok(())
+    }
+
+    fn count(&self, traffic: &mut Traffic) {
+        let Some(link) = &self.link else { return };
+        for (on_device, bytes) in [(false, self.host_bytes_sent), (true, self.device_bytes_sent)] {
+            if bytes > 0 {
+                traffic.count_frames(link.info(), on_device, bytes);
+            }
+        }
+    }
+}
+
+/// Waits for the owner's credit, and spends it on the frame.
+async fn push(
+    links: Arc<Links>,
+    link: Arc<PeerLink>,
+    to: WorkerId,
+    parcel: peer::Parcel,
+    frame: Frame,
+) -> Result<(), Error> {
+    let bytes = frame.len() as u64;
+    let path = link.info().path_of(matches!(frame, Frame::Device(_)));
+    let (reply, _) = link.ask(Request::Reserve { from: links.own_id(), bytes }, Vec::new()).await?;
+    let Reply::Credit { number: credit } = reply else {
+        return Err(Error::PeerLost("it gave no credit".to_owned()));
+    };
+    link.tell(Request::Push { credit, parcel }, vec![frame]).await?;
+    links.transfers.on_sent(to, path, bytes);
+    Ok(())
+}

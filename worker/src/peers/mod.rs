@@ -1,0 +1,10 @@
+//! What workers and clients ask of each other: shards, results and scattered data.
+
+mod broadcast;
+mod fetch;
+mod server;
+mod shared;
+
+pub use self::fetch::{FetchError, fetch};
+pub use self::server::serve;
+pub use self::shared::Shared;

@@ -1,0 +1,89 @@
+//! Runs tasks. Each kind of step has a file, gets a [`Context`], and returns an [`Output`].
+
+mod assemble;
+mod bench;
+mod broadcast_merge;
+mod call;
+mod context;
+mod functions;
+mod sample;
+mod scratch;
+mod split;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use overhand_protocol::worker::{AssembleStep, ExchangeStep, Owners};
+use overhand_protocol::{Failure, code};
+use overhand_table::Step;
+
+use self::assemble::Partition;
+pub use self::bench::add_benchmarks;
+pub use self::context::{Compute, Context, Output};
+pub use self::functions::{Call, CallError, Functions};
+use crate::threads::catch_panic;
+
+/// Starts a run, and returns at once. `on_end` is called exactly once, with the time that the run
+/// took, and never from within this call. A split needs the `owners`.
+pub fn start(
+    context: Context,
+    functions: Arc<Functions>,
+    owners: Option<Arc<Owners>>,
+    on_end: impl FnOnce(Result<Output, Failure>, Duration) + Send + 'static,
+) {
+    if context.run.exchange.is_none() && !context.job.writes_files() {
+        // A plain call goes straight to a compute thread, so a short task costs one hand-off.
+        let compute = context.compute.clone();
+        return compute.threads.spawn(move || {
+            let began = Instant::now();
+            let output = catch_panic(code::INTERNAL, || call::call(&context, &functions, None));
+            drop(context);
+            on_end(output, began.elapsed());
+        });
+    }
+    let run = async move {
+        let began = Instant::now();
+        let output = match context.run.exchange {
+            Some(ExchangeStep::Assemble(step)) if !context.job.writes_files() => {
+                call_on_partition(context, functions, step).await
+            }
+            _ => table_step(context, owners).await,
+        };
+        on_end(output, began.elapsed());
+    };
+    overhand_rt::spawn(run).detach();
+}
+
+async fn call_on_partition(
+    context: Context,
+    functions: Arc<Functions>,
+    step: AssembleStep,
+) -> Result<Output, Failure> {
+    let partition = Partition::take(&context, step).await?;
+    let compute = context.compute.clone();
+    compute.threads.run(move || call::call(&context, &functions, Some(partition))).await
+}
+
+/// Does a step of a table job, which is the run's arguments.
+async fn table_step(context: Context, owners: Option<Arc<Owners>>) -> Result<Output, Failure> {
+    let misfit = || Failure::new(code::BAD_GRAPH, "a step does not fit its task's role");
+    match (overhand_comm::decode(&context.run.args)?, context.run.exchange) {
+        (Step::Split(piece), Some(ExchangeStep::Split(step))) => {
+            let owners = owners.ok_or_else(misfit)?;
+            let cancel = context.cancel.clone();
+            let splitting = cancel.run_until_cancelled(split::split(context, piece, step, &owners));
+            splitting.await.unwrap_or_else(|| Err(context::cancelled()))
+        }
+        (Step::Assemble, Some(ExchangeStep::Assemble(step))) => {
+            let output = context.job.plan()?.output().ok_or_else(misfit)?.clone();
+            assemble::assemble(context, step, output).await
+        }
+        (Step::Split(_) | Step::Assemble, _) | (_, Some(_)) => Err(misfit()),
+        (Step::Sample(piece), None) => sample::sample(context, piece).await,
+        (Step::Bounds, None) => sample::bounds(context).await,
+        (Step::Load(piece), None) => broadcast_merge::load(context, piece).await,
+        (Step::Probe { part, pieces }, None) => broadcast_merge::probe(context, part, pieces).await,
+        (Step::Report, None) => broadcast_merge::report(context).await,
+        (Step::Tally { loads }, None) => broadcast_merge::tally(context, loads).await,
+    }
+}

@@ -1,0 +1,98 @@
+//! The step that reads a piece, cuts it into shards and sends them to their owners.
+//!
+//! One batch is sent while the next is computed. A split that waits for credit holds no thread.
+
+use std::sync::Arc;
+
+use futures_lite::future;
+use overhand_comm::Frame;
+use overhand_gpu::Gpu;
+use overhand_protocol::peer::Origin;
+use overhand_protocol::worker::{Owners, SplitStep};
+use overhand_protocol::{Failure, PartitionId, Traffic, code};
+use overhand_table::{Engine, Parcel, Piece, Splitter};
+
+use super::context::{Context, Output};
+use crate::errors::table_failure;
+use crate::exchange::PieceSender;
+use crate::store::Stored;
+
+/// Goes to a compute thread for each batch, and comes back with its parcels.
+struct BatchCutter {
+    splitter: Splitter,
+    /// For each partition, the place of its owner.
+    destinations: Vec<u32>,
+    gpu: Option<Arc<Gpu>>,
+    /// Counts the batches by the engine that cut them.
+    traffic: Traffic,
+}
+
+impl BatchCutter {
+    fn next(&mut self) -> overhand_table::Result<Option<Vec<Parcel<Frame>>>> {
+        let Some(rows) = self.splitter.next_rows()? else { return Ok(None) };
+        if let Some(gpu) = &self.gpu {
+            match gpu.split(&rows, &self.destinations) {
+                Ok(parcels) => {
+                    self.traffic.gpu_batches += 1;
+                    let frames = parcels.into_iter().map(|parcel| parcel.map(Frame::Device));
+                    return Ok(Some(frames.collect()));
+                }
+                Err(reason) => *self.traffic.cpu_batches.entry(reason.0).or_default() += 1,
+            }
+        }
+        let parcels = rows.scatter(&self.destinations)?;
+        Ok(Some(parcels.into_iter().map(|parcel| parcel.map(Frame::Host)).collect()))
+    }
+}
+
+pub async fn split(
+    context: Context,
+    piece: Piece,
+    step: SplitStep,
+    owners: &Owners,
+) -> Result<Output, Failure> {
+    let Context { job, inputs, compute, .. } = context;
+    let plan = job.plan()?.clone();
+    let destinations = Vec::from_iter(owners.destinations(step.delivered));
+    if destinations.len() != plan.partitions() as usize {
+        return Err(Failure::new(
+            code::BAD_GRAPH,
+            "a split's exchange does not fit the job's plan",
+        ));
+    }
+    let mut due = vec![Vec::new(); owners.peers.len()];
+    for (partition, owner) in (0..).map(PartitionId).zip(&destinations) {
+        if let Some(partitions) = due.get_mut(*owner as usize) {
+            partitions.push(partition);
+        }
+    }
+    let origin =
+        Origin { job: job.id, exchange: step.exchange, piece: step.piece, epoch: owners.epoch };
+    let mut sender = PieceSender::new(&job.endpoint, origin, owners.peers.iter().cloned().zip(due));
+
+    let _memory = job.store.shared().reserve_working(plan.reading_bytes(&piece)).await;
+    let gpu = compute.accelerator.gpu().filter(|_| plan.engine == Engine::Gpu).cloned();
+    let open = move || {
+        let input = inputs.first().map(Stored::load).transpose()?;
+        let splitter = plan.split(step.piece.0, &piece, input).map_err(table_failure)?;
+        Ok(BatchCutter { splitter, destinations, gpu, traffic: Traffic::default() })
+    };
+    let cut = |mut cutter: BatchCutter| {
+        compute.threads.run(move || Ok((cutter.next().map_err(table_failure)?, cutter)))
+    };
+    let (mut next, mut cutter) = cut(compute.threads.run(open).await?).await?;
+    let mut batch = 0;
+    while let Some(parcels) = next {
+        ((next, cutter), ()) = future::try_zip(cut(cutter), sender.send(batch, parcels)).await?;
+        batch += 1;
+    }
+    let mut traffic = cutter.traffic;
+    // The reader's memory need not wait for the owners.
+    drop(cutter.splitter);
+    let delivery = sender.finish().await?;
+    traffic.add(delivery.traffic);
+    if step.is_repeat {
+        traffic.bytes_resent = traffic.bytes_sent;
+    }
+    Ok(Output::Sent { traffic: Box::new(traffic), unreachable: delivery.unreachable })
+}

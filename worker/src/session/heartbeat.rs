@@ -1,0 +1,37 @@
+//! Tells the scheduler that the worker lives, and how full it is.
+
+use std::time::Duration;
+
+use overhand_net::Outbox;
+use overhand_protocol::overview::Vitals;
+use overhand_protocol::worker::FromWorker;
+
+use crate::links::Links;
+use crate::store::Store;
+
+/// A scheduler cannot ask for more heartbeats than this allows.
+const MIN_INTERVAL: Duration = Duration::from_millis(10);
+
+/// Goes on until it is dropped. Vitals are sent only when they have changed.
+pub async fn send_heartbeats<Never>(
+    interval: Duration,
+    outbox: &Outbox<FromWorker>,
+    store: &Store,
+    links: &Links,
+) -> Never {
+    let mut last_sent = (0, 0);
+    loop {
+        overhand_rt::sleep(interval.max(MIN_INTERVAL)).await;
+        outbox.push(FromWorker::Heartbeat { bytes_held: store.bytes_in_memory() });
+        let vitals = Vitals {
+            bytes_on_disk: store.bytes_on_disk(),
+            bytes_on_device: store.bytes_on_device(),
+            links: links.transfers.take_changed(),
+        };
+        let sizes = (vitals.bytes_on_disk, vitals.bytes_on_device);
+        if sizes != last_sent || !vitals.links.is_empty() {
+            last_sent = sizes;
+            outbox.push(FromWorker::Vitals(Box::new(vitals)));
+        }
+    }
+}

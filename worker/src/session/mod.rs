@@ -1,0 +1,10 @@
+//! A worker's time with its scheduler. This ties all the other parts together, and none of them uses it.
+
+mod driver;
+mod heartbeat;
+mod options;
+mod orphans;
+mod worker;
+
+pub use self::options::{Options, Scheduler};
+pub use self::worker::Worker;

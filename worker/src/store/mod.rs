@@ -1,0 +1,236 @@
+//! The only way for a worker to hold bytes.
+//!
+//! Bytes that stay are *kept*: on their device or in memory while the budget lasts, and on disk after
+//! that. What came first stays in memory, because an exchange reads each shard once, at its end, and
+//! moving old shards out for new ones would gain nothing. Bytes that only pass through, in a reader or
+//! on their way in, need a [`Reservation`], for which their task waits.
+
+#[allow(unsafe_code)]
+mod allocator;
+mod budget;
+mod chunks;
+mod memory;
+mod reservations;
+mod results;
+mod spill;
+mod stored;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use overhand_buffer::Frame;
+use overhand_gpu::Gpu;
+use overhand_net::Registry;
+use overhand_protocol::peer::Chunk;
+use overhand_protocol::{Failure, TaskId};
+
+use self::allocator::Retention;
+pub use self::budget::Budget;
+use self::chunks::PartialBuffers;
+pub use self::memory::Charge;
+use self::memory::Memory;
+pub use self::reservations::Reservation;
+use self::reservations::Reservations;
+pub use self::results::Results;
+use self::spill::Spiller;
+pub use self::spill::{SpillAddress, SpillFiles, SpillFolder, Spilled};
+pub use self::stored::Stored;
+use self::stored::Tier;
+use crate::errors::device_failure;
+use crate::threads::ThreadPool;
+
+/// What a kept buffer costs in memory besides its bytes.
+const OVERHEAD_BYTES: u64 = 128;
+
+/// A worker's memory and spill folder, which all its jobs share. Each job keeps its bytes through a
+/// [`JobStore`].
+pub struct Store {
+    budget: Budget,
+    memory: Arc<Memory>,
+    gpu: Option<Arc<Gpu>>,
+    folder: Arc<SpillFolder>,
+    /// A thread of its own, so that a spill never waits behind a task that waits for it.
+    disk_thread: ThreadPool,
+    incoming: Reservations,
+    working: Reservations,
+}
+
+impl Store {
+    /// Also sets the process's allocator and buffer pool by the budget.
+    pub fn new(
+        budget: Budget,
+        folder: Arc<SpillFolder>,
+        gpu: Option<Arc<Gpu>>,
+        comms: Registry,
+    ) -> Result<Arc<Self>, Failure> {
+        overhand_buffer::set_pool_limit(budget.pool_bytes as usize);
+        allocator::shorten_retention(if budget.is_tight {
+            Retention::None
+        } else {
+            Retention::Long
+        });
+        Ok(Arc::new(Self {
+            budget,
+            memory: Memory::new(budget.kept_bytes, comms),
+            gpu,
+            folder,
+            disk_thread: ThreadPool::new("overhand-spill", 1)?,
+            incoming: Reservations::new(budget.incoming_bytes),
+            working: Reservations::new(budget.working_bytes),
+        }))
+    }
+
+    pub fn budget(&self) -> &Budget {
+        &self.budget
+    }
+
+    pub fn bytes_in_memory(&self) -> u64 {
+        self.memory.used_bytes()
+    }
+
+    pub fn bytes_on_disk(&self) -> u64 {
+        self.folder.used_bytes()
+    }
+
+    pub fn bytes_on_device(&self) -> u64 {
+        self.gpu.as_ref().map_or(0, |gpu| gpu.used_bytes())
+    }
+
+    pub fn has_spilled(&self) -> bool {
+        self.folder.is_used()
+    }
+
+    /// Waits for room for shards or results on their way in.
+    pub async fn reserve_incoming(&self, bytes: u64) -> Reservation {
+        self.incoming.reserve(bytes).await
+    }
+
+    /// Waits for room for a task's reader, writer, sort or join.
+    pub async fn reserve_working(&self, bytes: usize) -> Reservation {
+        self.working.reserve(bytes as u64).await
+    }
+
+    /// Takes memory for something that stays and cannot be spilled, such as an index, if there is room.
+    pub fn charge(&self, bytes: usize) -> Option<Charge> {
+        self.memory.charge(bytes as u64)
+    }
+
+    /// The one thread on which async tasks have spill files read and written, in order.
+    pub fn disk_thread(&self) -> &ThreadPool {
+        &self.disk_thread
+    }
+
+    pub async fn load_all(&self, buffers: Vec<Stored>) -> Result<Vec<Bytes>, Failure> {
+        let is_quick = buffers.iter().all(Stored::is_in_memory);
+        let load = move || buffers.iter().map(Stored::load).collect();
+        if is_quick { load() } else { self.disk_thread.run(load).await }
+    }
+
+    /// Buffers that are still in use can be read until they are dropped.
+    pub fn remove_spill_folder(&self) {
+        self.folder.remove();
+    }
+}
+
+/// One job's way into the [`Store`]. It has spill files of its own, so that they go with the job.
+///
+/// A buffer is kept as consecutive parts of the given `lengths`, which add up to its own.
+pub struct JobStore {
+    store: Arc<Store>,
+    spiller: Spiller,
+    partial: PartialBuffers,
+}
+
+impl JobStore {
+    pub fn new(store: Arc<Store>) -> Arc<Self> {
+        let spiller = Spiller::new(store.folder.clone());
+        let partial = PartialBuffers::new(store.budget.limit_bytes);
+        Arc::new(Self { store, spiller, partial })
+    }
+
+    pub fn shared(&self) -> &Store {
+        &self.store
+    }
+
+    /// Keeps a frame. One that is on a device stays there if that has room.
+    pub async fn keep(
+        self: &Arc<Self>,
+        frame: Frame,
+        lengths: Vec<usize>,
+    ) -> Result<Vec<Stored>, Failure> {
+        if let Some(kept) = self.keep_on_device(&frame, &lengths) {
+            return Ok(kept);
+        }
+        let bytes = frame.into_host().await.map_err(device_failure)?;
+        match self.keep_in_memory(bytes, &lengths) {
+            Ok(kept) => Ok(kept),
+            Err(bytes) => {
+                let this = self.clone();
+                self.store.disk_thread.run(move || this.keep_on_disk(&bytes, &lengths)).await
+            }
+        }
+    }
+
+    /// Keeps a buffer as one part.
+    pub async fn keep_whole(self: &Arc<Self>, bytes: Bytes) -> Result<Stored, Failure> {
+        let len = bytes.len();
+        Ok(self.keep(Frame::Host(bytes), vec![len]).await?.remove(0))
+    }
+
+    /// Like [`keep`](Self::keep), for a thread that may wait for the disk.
+    pub fn keep_blocking(&self, bytes: Bytes, lengths: &[usize]) -> Result<Vec<Stored>, Failure> {
+        self.keep_in_memory(bytes, lengths).or_else(|bytes| self.keep_on_disk(&bytes, lengths))
+    }
+
+    /// Only the list of parts takes memory.
+    fn keep_on_device(&self, frame: &Frame, lengths: &[usize]) -> Option<Vec<Stored>> {
+        let Frame::Device(buffer) = frame else { return None };
+        self.store.gpu.as_ref().filter(|gpu| gpu.has_room())?;
+        let charge = self.store.memory.charge(OVERHEAD_BYTES * lengths.len() as u64)?;
+        let buffer = buffer.clone().with_guard(charge);
+        let mut end = 0;
+        let parts = lengths.iter().map(|len| {
+            end += len;
+            Stored(Tier::Device(buffer.slice(end - len..end)))
+        });
+        Some(parts.collect())
+    }
+
+    /// Gives the buffer back if there is no room.
+    fn keep_in_memory(&self, bytes: Bytes, lengths: &[usize]) -> Result<Vec<Stored>, Bytes> {
+        let cost = bytes.len() as u64 + OVERHEAD_BYTES * lengths.len() as u64;
+        let Some(charge) = self.store.memory.charge(cost) else { return Err(bytes) };
+        let mut bytes = charge.attach(bytes);
+        Ok(lengths.iter().map(|len| Stored(Tier::Memory(bytes.split_to(*len)))).collect())
+    }
+
+    fn keep_on_disk(&self, bytes: &[u8], lengths: &[usize]) -> Result<Vec<Stored>, Failure> {
+        allocator::shorten_retention(Retention::None);
+        Ok(self.spiller.write(bytes, lengths)?.into_iter().map(Stored::from).collect())
+    }
+
+    /// Writes a buffer to disk even if there is room in memory, and waits for that.
+    pub fn spill(&self, bytes: &[u8]) -> Result<Spilled, Failure> {
+        Ok(self.spiller.write(bytes, &[bytes.len()])?.remove(0))
+    }
+
+    /// The bytes that have been spilled since the last call.
+    pub fn take_spilled_bytes(&self) -> u64 {
+        self.spiller.take_written_bytes()
+    }
+
+    /// Takes in a chunk of a scattered buffer, and gives the buffer once it is whole and kept.
+    pub async fn keep_chunk(
+        self: &Arc<Self>,
+        chunk: &Chunk,
+        bytes: &Bytes,
+    ) -> Result<Option<Stored>, Failure> {
+        let Some(whole) = self.partial.add(chunk, bytes)? else { return Ok(None) };
+        self.keep_whole(whole).await.map(Some)
+    }
+
+    /// Frees what has come of a scattered buffer that is not whole, and refuses the rest.
+    pub fn abandon_chunks(&self, task: TaskId) {
+        self.partial.abandon(task);
+    }
+}
