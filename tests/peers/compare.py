@@ -13,10 +13,12 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import duckdb
 import lineitem
 import polars as pl
+import program
 from chart import Row, draw
 from program import OVERHAND, overhand, tpch
 
@@ -29,6 +31,9 @@ CLUSTER = ["--workers", 2, "--nthreads", 1]
 Figures = dict[str, float]
 Contenders = dict[str, Callable[[], Figures]]
 seen: dict[tuple[str, str], list[float]] = defaultdict(list)
+# The unpacked wheel of another release, and what marks the figures that it gives.
+earlier: Path | None = None
+EARLIER = " (earlier)"
 
 
 def output_of(*command: object, **variables: str) -> str:
@@ -41,10 +46,28 @@ def output_of(*command: object, **variables: str) -> str:
     return ran.stdout
 
 
+def with_earlier_release(run: Callable[[], Figures]) -> Figures:
+    with (
+        mock.patch.object(program, "OVERHAND", earlier / "overhand/bin/overhand"),
+        mock.patch.dict(os.environ, PYTHONPATH=str(earlier)),
+    ):
+        return run()
+
+
+def is_ours(name: str) -> bool:
+    peers = ("Dask", "Polars", "DuckDB", "bare", "iperf3", "ucx_perftest")
+    return "overhand" in name or not name.startswith(peers)
+
+
 def take_turns(runs: int, contenders: Contenders) -> None:
     """The order is reversed each round, since a run may pay for memory that the last one freed."""
+    turns = []
+    for name, run in contenders.items():
+        turns.append((name, run))
+        if earlier and is_ours(name):
+            turns.append((name + EARLIER, partial(with_earlier_release, run)))
     for turn in range(runs):
-        for name, run in list(contenders.items())[:: -1 if turn % 2 else 1]:
+        for name, run in turns[:: -1 if turn % 2 else 1]:
             figures = run()
             print(name, {key: round(value, 3) for key, value in figures.items()}, file=sys.stderr)
             for key, value in figures.items():
@@ -245,7 +268,17 @@ def row(work: str, figure: str, ours: str, peers: list[str], target: float) -> R
     return Row(work, own, f"{other} ({peer})", (medians[ours] / medians[peer]) ** sign, target)
 
 
+def print_beside_earlier() -> None:
+    print("\n| Figure | Now | Earlier | Slower by |\n| --- | --- | --- | --- |")
+    for (name, figure), values in seen.items():
+        if (name + EARLIER, figure) in seen:
+            now, then = statistics.median(values), statistics.median(seen[name + EARLIER, figure])
+            ratio = then / now if figure.endswith("per_s") else now / then
+            print(f"| {name}: {figure} | {now:.4g} | {then:.4g} | {ratio - 1:+.1%} |")
+
+
 def main() -> None:
+    global earlier
     groups = {"comm": comm, "memory": memory, "files": files}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
@@ -255,7 +288,14 @@ def main() -> None:
         "--no-check", action="store_true", help="leave out the checks against DuckDB"
     )
     parser.add_argument("--chart", type=Path, default=OVERHAND.parents[1] / "compare.svg")
+    parser.add_argument(
+        "--beside",
+        type=Path,
+        metavar="DIR",
+        help="also run the release whose wheel is unzipped here",
+    )
     args = parser.parse_args()
+    earlier = args.beside and args.beside.resolve()
     data = tpch(args.data, 1)
     if not args.no_check:
         lineitem.check(data)
@@ -271,6 +311,8 @@ def main() -> None:
     for (name, figure), values in seen.items():
         spread = f"{min(values):.4g} to {max(values):.4g}"
         print(f"| {name}: {figure} | {statistics.median(values):.4g} | {spread} |")
+    if earlier:
+        print_beside_earlier()
     args.chart.write_text(draw(rows))
     print(f"\nThe chart is {args.chart}")
 

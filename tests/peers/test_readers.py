@@ -61,7 +61,9 @@ UNSUPPORTED = {
 
 def python(age):
     if age == "old" and "OVERHAND_OLD_PYTHON" not in os.environ:
-        pytest.skip("OVERHAND_OLD_PYTHON names no Python with old readers; scripts/test makes one")
+        pytest.skip(
+            "OVERHAND_OLD_PYTHON names no Python with old readers; scripts/test --all makes one"
+        )
     return os.environ["OVERHAND_OLD_PYTHON"] if age == "old" else sys.executable
 
 
