@@ -27,6 +27,8 @@ fn rank(worker: &Worker) -> Rank {
 pub struct Cluster {
     now: Duration,
     workers: BTreeMap<WorkerId, Worker>,
+    /// The worker that left last, which the log still names while its runs are taken from it.
+    departed: Option<(WorkerId, Arc<str>)>,
     awake: BTreeSet<Rank>,
     parked: BTreeSet<Rank>,
     instructions: Vec<Instruction>,
@@ -84,9 +86,13 @@ impl Cluster {
         self.worker(id).map(|worker| worker.peer().clone())
     }
 
-    /// A worker's name, for the log. It is empty once the worker has left.
+    /// A worker's name, for the log. It is empty for one that left a while ago.
     pub fn name(&self, id: WorkerId) -> &str {
-        self.worker(id).map_or("", |worker| worker.name())
+        match (self.worker(id), &self.departed) {
+            (Some(worker), _) => worker.name(),
+            (None, Some((departed, name))) if *departed == id => name,
+            _ => "",
+        }
     }
 
     pub fn health(&mut self, id: WorkerId) -> Option<&mut Health> {
@@ -113,6 +119,7 @@ impl Cluster {
 
     pub fn remove(&mut self, id: WorkerId) -> Option<Worker> {
         let worker = self.workers.remove(&id)?;
+        self.departed = Some((id, worker.name().clone()));
         self.awake.remove(&rank(&worker));
         self.parked.remove(&rank(&worker));
         for other in self.workers.values_mut() {

@@ -12,7 +12,7 @@ use crate::limits::MAX_LINK_FAILURES;
 
 /// The way from the worker that has reported a failure to the one that it could not reach.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Link {
+pub struct WorkerPair {
     pub from: WorkerId,
     pub to: WorkerId,
 }
@@ -22,7 +22,7 @@ pub struct Link {
 pub struct Report {
     pub task: TaskId,
     pub run: RunId,
-    pub link: Link,
+    pub link: WorkerPair,
     /// The ping that went to the link's far end.
     pub ping: u64,
 }
@@ -40,7 +40,7 @@ pub struct Verdict {
     /// The tasks that were held back for it.
     pub released: Vec<TaskId>,
     /// The links that have now failed too often.
-    pub broken: Vec<Link>,
+    pub broken: Vec<WorkerPair>,
 }
 
 /// One job's failures of links.
@@ -49,7 +49,7 @@ pub struct LinkFaults {
     open: Vec<Report>,
     /// How many open reports each task has.
     held_back: TaskMap<u32>,
-    failures: BTreeMap<Link, Failures>,
+    failures: BTreeMap<WorkerPair, Failures>,
     /// Workers whose reports have cost another its place.
     accusers: BTreeSet<WorkerId>,
 }
@@ -86,7 +86,7 @@ impl LinkFaults {
 
     /// Chooses the end of a broken link that the job goes on without. That is the far end, unless the
     /// near one has failed to reach another peer before, which makes it the likelier culprit.
-    pub fn choose_end_to_drop(&mut self, link: Link) -> WorkerId {
+    pub fn choose_end_to_drop(&mut self, link: WorkerPair) -> WorkerId {
         if self.accusers.insert(link.from) { link.to } else { link.from }
     }
 
@@ -112,7 +112,7 @@ impl LinkFaults {
 mod tests {
     use super::*;
 
-    const LINK: Link = Link { from: WorkerId(1), to: WorkerId(2) };
+    const LINK: WorkerPair = WorkerPair { from: WorkerId(1), to: WorkerId(2) };
 
     fn report(task: u32, run: u64, ping: u64) -> Report {
         Report { task: TaskId(task), run: RunId(run), link: LINK, ping }
@@ -145,6 +145,6 @@ mod tests {
     fn a_worker_that_cannot_reach_a_second_peer_is_dropped_itself() {
         let mut faults = LinkFaults::default();
         assert_eq!(faults.choose_end_to_drop(LINK), LINK.to);
-        assert_eq!(faults.choose_end_to_drop(Link { to: WorkerId(3), ..LINK }), LINK.from);
+        assert_eq!(faults.choose_end_to_drop(WorkerPair { to: WorkerId(3), ..LINK }), LINK.from);
     }
 }

@@ -7,7 +7,7 @@ use overhand_protocol::worker::WorkerInfo;
 use overhand_protocol::{Failure, Traffic, WorkerId, code};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
+enum Phase {
     /// Too few workers have joined the cluster.
     Waiting,
     /// The first members prove that they see the job's files.
@@ -29,7 +29,7 @@ pub enum Departure {
 /// A member first prepares, and gets tasks once it has said that it is ready. The job starts when
 /// all of its first members are ready. A worker that joins the cluster later is invited at once.
 pub struct Members {
-    stage: Stage,
+    phase: Phase,
     min_workers: usize,
     patience: Option<Duration>,
     /// Since when the job has had too few workers.
@@ -46,7 +46,7 @@ pub struct Members {
 impl Members {
     pub fn new(min_workers: u32, patience: Option<Duration>, now: Duration) -> Self {
         Self {
-            stage: Stage::Waiting,
+            phase: Phase::Waiting,
             min_workers: min_workers.max(1) as usize,
             patience,
             short_since: now,
@@ -60,11 +60,11 @@ impl Members {
 
     /// Whether the job still waits for enough workers, and so has invited none.
     pub fn is_waiting(&self) -> bool {
-        self.stage == Stage::Waiting
+        self.phase == Phase::Waiting
     }
 
     pub fn has_started(&self) -> bool {
-        self.stage == Stage::Started
+        self.phase == Phase::Started
     }
 
     pub fn is_ready(&self, worker: WorkerId) -> bool {
@@ -99,18 +99,18 @@ impl Members {
 
     /// Ends the wait if enough workers have `joined` the cluster, and says whether it has just ended.
     pub fn stop_waiting(&mut self, joined: usize) -> bool {
-        let is_due = self.stage == Stage::Waiting && joined >= self.min_workers;
+        let is_due = self.phase == Phase::Waiting && joined >= self.min_workers;
         if is_due {
-            self.stage = Stage::Preparing;
+            self.phase = Phase::Preparing;
         }
         is_due
     }
 
     /// Starts the job if no first member is still preparing, and says whether it has just started.
     pub fn start_if_prepared(&mut self) -> bool {
-        let is_due = self.stage == Stage::Preparing && self.preparing.is_empty();
+        let is_due = self.phase == Phase::Preparing && self.preparing.is_empty();
         if is_due {
-            self.stage = Stage::Started;
+            self.phase = Phase::Started;
         }
         is_due
     }

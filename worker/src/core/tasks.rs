@@ -96,7 +96,7 @@ pub enum Instruction {
     Report(FromWorker),
 }
 
-enum Stage {
+enum RunState {
     Pending { run: Run, owners: Option<Arc<Owners>>, missing: usize },
     Started { job: JobId, cancelled: bool },
 }
@@ -115,7 +115,7 @@ struct Fetch {
 #[derive(Default)]
 pub struct Tasks {
     threads: usize,
-    runs: HashMap<RunId, Stage>,
+    runs: HashMap<RunId, RunState>,
     /// May list runs that have been dropped.
     ready: VecDeque<RunId>,
     started: usize,
@@ -163,7 +163,7 @@ impl Tasks {
     /// Starts what can start, and gives all instructions since the last call.
     pub fn decide(&mut self) -> Vec<Instruction> {
         while let Some(&id) = self.ready.front() {
-            if let Some(Stage::Pending { run, .. }) = self.runs.get(&id) {
+            if let Some(RunState::Pending { run, .. }) = self.runs.get(&id) {
                 // A run in an exchange also waits for peers and disks, so one more keeps threads busy.
                 if self.started >= self.threads + usize::from(run.exchange.is_some()) {
                     break;
@@ -173,8 +173,8 @@ impl Tasks {
                     self.drop_pending(id, Outcome::Dropped);
                     continue;
                 }
-                let started = Stage::Started { job: run.job, cancelled: false };
-                if let Some(Stage::Pending { run, owners, .. }) = self.runs.insert(id, started) {
+                let started = RunState::Started { job: run.job, cancelled: false };
+                if let Some(RunState::Pending { run, owners, .. }) = self.runs.insert(id, started) {
                     self.started += 1;
                     self.out.push(Instruction::Start { run, owners });
                 }
@@ -198,7 +198,7 @@ impl Tasks {
         if missing == 0 {
             self.ready.push_back(run.id);
         }
-        self.runs.insert(run.id, Stage::Pending { run, owners, missing });
+        self.runs.insert(run.id, RunState::Pending { run, owners, missing });
     }
 
     /// Fetches the inputs that are neither here nor on their way. Gives how many are not here.
@@ -245,7 +245,7 @@ impl Tasks {
             run: result,
         }));
         for id in fetch.waiting {
-            if let Some(Stage::Pending { missing, .. }) = self.runs.get_mut(&id) {
+            if let Some(RunState::Pending { missing, .. }) = self.runs.get_mut(&id) {
                 *missing -= 1;
                 if *missing == 0 {
                     self.ready.push_back(id);
@@ -256,11 +256,11 @@ impl Tasks {
 
     fn release(&mut self, id: RunId) {
         match self.runs.get_mut(&id) {
-            Some(Stage::Started { cancelled, .. }) => {
+            Some(RunState::Started { cancelled, .. }) => {
                 *cancelled = true;
                 self.out.push(Instruction::Cancel(id));
             }
-            Some(Stage::Pending { .. }) => self.drop_pending(id, Outcome::Dropped),
+            Some(RunState::Pending { .. }) => self.drop_pending(id, Outcome::Dropped),
             None => {
                 if self.results.remove(&id).is_some() {
                     self.out.push(Instruction::Free(id));
@@ -270,7 +270,7 @@ impl Tasks {
     }
 
     fn drop_pending(&mut self, id: RunId, outcome: Outcome) {
-        if matches!(self.runs.get(&id), Some(Stage::Pending { .. })) {
+        if matches!(self.runs.get(&id), Some(RunState::Pending { .. })) {
             self.runs.remove(&id);
             self.out.push(Instruction::Report(FromWorker::Finished {
                 run: id,
@@ -281,7 +281,7 @@ impl Tasks {
     }
 
     fn on_finished(&mut self, id: RunId, mut outcome: Outcome, seconds: f32) {
-        let Some(Stage::Started { job, cancelled }) = self.runs.remove(&id) else { return };
+        let Some(RunState::Started { job, cancelled }) = self.runs.remove(&id) else { return };
         self.started -= 1;
         match (&outcome, cancelled) {
             (Outcome::Stored { .. }, false) => drop(self.results.insert(id, job)),
@@ -295,9 +295,9 @@ impl Tasks {
     }
 
     fn on_job_ended(&mut self, ended: JobId) {
-        let runs = self.runs.iter().map(|(id, stage)| match stage {
-            Stage::Pending { run, .. } => (*id, run.job),
-            Stage::Started { job, .. } => (*id, *job),
+        let runs = self.runs.iter().map(|(id, state)| match state {
+            RunState::Pending { run, .. } => (*id, run.job),
+            RunState::Started { job, .. } => (*id, *job),
         });
         let results = self.results.iter().map(|(id, job)| (*id, *job));
         let mut own =

@@ -30,8 +30,8 @@ pub struct Receiver {
     store: Arc<JobStore>,
     /// Async threads take this lock, so it is never held while the disk is read or written.
     received: Mutex<HashMap<ExchangeId, Received>>,
-    /// Only the store's disk thread takes this one. So a shard that is on its way from an inbox to an
-    /// index has arrived before that thread looks for it.
+    /// The lists of spilled shards that have moved from `received` to disk. Only the store's one disk
+    /// thread moves shards here and takes them out, so no take can miss a shard in mid-move.
     indexes: Mutex<HashMap<ExchangeId, SpillIndex>>,
     has_withdrawn: AtomicBool,
     on_withdrawal: Box<dyn Fn(Failure) + Send + Sync>,

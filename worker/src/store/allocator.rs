@@ -19,7 +19,7 @@ pub enum Retention {
     /// For 1 s.
     Short,
     /// Not at all, and there are no huge pages.
-    None,
+    Zero,
 }
 
 /// Sets the retention, unless it is shorter already.
@@ -33,13 +33,13 @@ pub fn shorten_retention(retention: Retention) {
     let delay_ms = match retention {
         Retention::Long => 10_000,
         Retention::Short => 1000,
-        Retention::None => 0,
+        Retention::Zero => 0,
     };
     // SAFETY: these take no pointers, and may be called on any thread at any time.
     unsafe {
         libmimalloc_sys::mi_collect(true);
         libmimalloc_sys::mi_option_set(PURGE_DELAY, delay_ms);
-        if retention == Retention::None {
+        if retention == Retention::Zero {
             let _ = rustix::thread::disable_transparent_huge_pages(true);
             // A program with its own functions may not use mimalloc.
             #[cfg(target_env = "gnu")]

@@ -65,7 +65,7 @@ impl Store {
     ) -> Result<Arc<Self>, Failure> {
         overhand_buffer::set_pool_limit(budget.pool_bytes as usize);
         allocator::shorten_retention(if budget.is_tight {
-            Retention::None
+            Retention::Zero
         } else {
             Retention::Long
         });
@@ -205,7 +205,7 @@ impl JobStore {
     }
 
     fn keep_on_disk(&self, bytes: &[u8], lengths: &[usize]) -> Result<Vec<Stored>, Failure> {
-        allocator::shorten_retention(Retention::None);
+        allocator::shorten_retention(Retention::Zero);
         Ok(self.spiller.write(bytes, lengths)?.into_iter().map(Stored::from).collect())
     }
 

@@ -29,7 +29,7 @@ pub fn find_files(table: &Table) -> Result<Found> {
     let (mut paths, mut root) = (Vec::new(), None::<PathBuf>);
     for pattern in &table.paths {
         let storage = storage::of(pattern)?;
-        let absolute = std::path::absolute(pattern).map_err(|error| unreadable(pattern, &error))?;
+        let absolute = storage.absolute(pattern).map_err(|error| unreadable(pattern, &error))?;
         let mut listed = Vec::new();
         let mut base = absolute.clone();
         let mut is_named = false;
@@ -65,7 +65,8 @@ pub fn find_files(table: &Table) -> Result<Found> {
         paths.append(&mut files);
         root = Some(match root {
             Some(root) => {
-                root.iter().zip(&base).take_while(|(a, b)| a == b).map(|(a, _)| a).collect()
+                let common = root.ancestors().find(|folder| base.starts_with(folder));
+                common.map(Path::to_owned).unwrap_or_default()
             }
             None => base,
         });
@@ -90,16 +91,13 @@ fn is_glob(text: &str) -> bool {
 }
 
 fn expand(glob: &str, table: &Table, files: &mut Vec<PathBuf>) -> Result<()> {
-    for path in storage::of(Path::new(glob))?.glob(glob)? {
+    let storage = storage::of(Path::new(glob))?;
+    for path in storage.glob(glob)? {
         // What the wildcards stood for is treated as a folder's contents are.
         let mut names = path.iter().map(|name| name.to_string_lossy());
         if !names.any(|name| is_hidden(&name) && !glob.split('/').any(|given| given == name)) {
-            visit(
-                std::path::absolute(&path).map_err(|error| unreadable(&path, &error))?,
-                0,
-                table,
-                files,
-            )?;
+            let absolute = storage.absolute(&path).map_err(|error| unreadable(&path, &error))?;
+            visit(absolute, 0, table, files)?;
         }
     }
     // `**` matches both a folder and its files.

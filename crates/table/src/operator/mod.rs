@@ -44,6 +44,14 @@ impl Operator {
         }
     }
 
+    /// Whether its result is in the order of the keys, which the parts then state.
+    pub fn sorts_by_keys(&self) -> bool {
+        match self {
+            Self::Sort => true,
+            Self::Concatenate | Self::Join(_) => false,
+        }
+    }
+
     /// The result's columns, if they are not those of the first side.
     pub fn result_schema(&self) -> Option<&TableSchema> {
         match self {

@@ -28,7 +28,7 @@ pub use self::stage::StageSource;
 use self::stage::{Stage, StageSink};
 pub use self::step::Step;
 use crate::limits::{MAX_CHUNK_BYTES, MAX_PARTITIONS, STREAM_BYTES, WRITER_BYTES};
-use crate::operator::{Memory, Operator};
+use crate::operator::Memory;
 use crate::output::{Description, KeyDescription, SortedBy};
 use crate::partitioner::Partitioner;
 use crate::schema::restore;
@@ -91,7 +91,7 @@ impl TablePlan {
     /// Has the result written to a folder.
     pub fn write_to(&mut self, staging: &Staging) -> Result<()> {
         let stage = &self.stage;
-        let is_sorted = matches!(stage.operator, Operator::Sort);
+        let is_sorted = stage.operator.sorts_by_keys();
         let mut keys = Vec::new();
         let mut sorted_by = Vec::new();
         for ((field, descending), &column) in stage.keys.fields().zip(&stage.side(0)?.key_columns) {

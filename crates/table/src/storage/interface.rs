@@ -41,6 +41,9 @@ pub trait Storage: Sync {
 
     fn is_link(&self, path: &Path) -> bool;
 
+    /// The path as every machine must name it. Links and `..` stay as they are.
+    fn absolute(&self, path: &Path) -> io::Result<PathBuf>;
+
     /// The absolute path, with no link and no `..` in it.
     fn resolve(&self, path: &Path) -> io::Result<PathBuf>;
 

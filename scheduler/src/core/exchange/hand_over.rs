@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use overhand_protocol::worker::{HandOver, ToWorker};
 use overhand_protocol::{HandOverId, PartitionId, RunId, TaskId, WorkerId};
 
-use super::{Balancer, Exchange, Move};
+use super::{Balancer, Exchange, PendingHandOver};
 use crate::core::cluster::Cluster;
 
 impl Exchange {
@@ -51,37 +51,38 @@ impl Exchange {
                 let [worker, from] = [to, from].map(|id| cluster.name(id));
                 tracing::debug!(job = %self.job, worker, from, partition = %id, "a partition is moving");
             }
-            self.moves_started += 1;
-            let pending = Move { from, to, partitions, waits_for: Some(cluster.last_run()) };
-            self.moves.insert(HandOverId(self.moves_started), pending);
+            self.hand_overs_started += 1;
+            let pending =
+                PendingHandOver { from, to, partitions, last_run_before: Some(cluster.last_run()) };
+            self.hand_overs.insert(HandOverId(self.hand_overs_started), pending);
         }
         self.publish(self.epoch(), cluster);
         affected
     }
 
     pub fn has_moves(&self) -> bool {
-        !self.moves.is_empty()
+        !self.hand_overs.is_empty()
     }
 
     pub fn is_moving_from(&self, worker: WorkerId) -> bool {
-        self.moves.values().any(|pending| pending.from == worker)
+        self.hand_overs.values().any(|pending| pending.from == worker)
     }
 
     /// Whether an old owner still waits for its order.
     pub fn has_hand_overs_to_order(&self) -> bool {
-        self.moves.values().any(|pending| pending.waits_for.is_some())
+        self.hand_overs.values().any(|pending| pending.last_run_before.is_some())
     }
 
     /// Sends its order to each old owner that will get no more shards, given the oldest of the job's
     /// splits that still runs.
     pub fn order_hand_overs(&mut self, oldest_split: Option<RunId>, cluster: &mut Cluster) {
         let epoch = self.epoch();
-        for (&id, pending) in &mut self.moves {
-            let Some(last_sender) = pending.waits_for else { continue };
+        for (&id, pending) in &mut self.hand_overs {
+            let Some(last_sender) = pending.last_run_before else { continue };
             if oldest_split.is_some_and(|oldest| oldest <= last_sender) {
                 continue;
             }
-            pending.waits_for = None;
+            pending.last_run_before = None;
             if let Some(to) = cluster.peer(pending.to) {
                 let partitions = pending.partitions.clone();
                 let order =
@@ -92,13 +93,14 @@ impl Exchange {
     }
 
     pub fn on_handed_over(&mut self, id: HandOverId, succeeded: bool) -> Vec<TaskId> {
-        let Some(ended) = self.moves.remove(&id) else { return Vec::new() };
+        let Some(ended) = self.hand_overs.remove(&id) else { return Vec::new() };
         let mut affected = Vec::new();
         for id in ended.partitions {
             let partition = &mut self.partitions[id.index()];
             partition.is_moving = false;
             if !succeeded {
                 partition.owner = None;
+                tracing::debug!(job = %self.job, partition = %id, "a partition has lost its owner");
             }
             affected.push(partition.task);
         }
@@ -107,8 +109,10 @@ impl Exchange {
 
     /// Ends the moves that a lost worker had a part in.
     pub(super) fn fail_hand_overs_of(&mut self, worker: WorkerId) -> Vec<TaskId> {
-        let broken =
-            self.moves.iter().filter(|(_, pending)| worker == pending.from || worker == pending.to);
+        let broken = self
+            .hand_overs
+            .iter()
+            .filter(|(_, pending)| worker == pending.from || worker == pending.to);
         let broken = Vec::from_iter(broken.map(|(id, _)| *id));
         broken.into_iter().flat_map(|id| self.on_handed_over(id, false)).collect()
     }

@@ -38,12 +38,12 @@ struct Partition {
 }
 
 /// Partitions on their way from one live worker to another.
-struct Move {
+struct PendingHandOver {
     from: WorkerId,
     to: WorkerId,
     partitions: Vec<PartitionId>,
     /// The last run that may still send to the old owner. `None` once that has had its order.
-    waits_for: Option<RunId>,
+    last_run_before: Option<RunId>,
 }
 
 /// Who owns each partition of an exchange, and which pieces have been delivered to them.
@@ -62,15 +62,15 @@ pub struct Exchange {
     /// How many pieces have not been delivered in the present epoch.
     undelivered: usize,
     /// The last epoch in which all pieces were delivered.
-    complete: Epoch,
+    complete_in: Epoch,
     /// The partitions that are needed, and have no owner.
     unowned: BTreeSet<PartitionId>,
     /// The owners as splits are told them.
     published: Arc<Owners>,
     /// The workers that have been sent `published`.
     informed: BTreeSet<WorkerId>,
-    moves: BTreeMap<HandOverId, Move>,
-    moves_started: u64,
+    hand_overs: BTreeMap<HandOverId, PendingHandOver>,
+    hand_overs_started: u64,
 }
 
 impl Exchange {
@@ -117,12 +117,12 @@ impl Exchange {
             pieces: Vec::new(),
             partitions: Vec::new(),
             undelivered: 0,
-            complete: Epoch::NONE,
+            complete_in: Epoch::NONE,
             unowned: BTreeSet::new(),
             published: Arc::default(),
             informed: BTreeSet::new(),
-            moves: BTreeMap::new(),
-            moves_started: 0,
+            hand_overs: BTreeMap::new(),
+            hand_overs_started: 0,
         }
     }
 
@@ -146,7 +146,7 @@ impl Exchange {
     /// Whether the partition's owner has all its shards.
     pub fn is_complete(&self, partition: PartitionId) -> bool {
         let partition = &self.partitions[partition.index()];
-        partition.owner.is_some() && !partition.is_moving && partition.since <= self.complete
+        partition.owner.is_some() && !partition.is_moving && partition.since <= self.complete_in
     }
 
     /// Whether at least half of the pieces have yet to start.
@@ -244,7 +244,7 @@ impl Exchange {
         if self.undelivered > 0 {
             return Vec::new();
         }
-        self.complete = self.epoch();
+        self.complete_in = self.epoch();
         let owned = self.partitions.iter().filter(|partition| partition.owner.is_some());
         owned.rev().map(|partition| partition.task).collect()
     }
@@ -271,6 +271,6 @@ impl Exchange {
     pub fn check(&self) {
         let undelivered = self.pieces.iter().filter(|piece| piece.delivered < self.epoch());
         assert_eq!(self.undelivered, undelivered.count());
-        assert!(self.pieces.iter().all(|piece| piece.delivered >= self.complete));
+        assert!(self.pieces.iter().all(|piece| piece.delivered >= self.complete_in));
     }
 }

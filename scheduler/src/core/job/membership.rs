@@ -9,7 +9,7 @@ use super::Job;
 use super::transitions::news_of;
 use crate::core::cluster::Cluster;
 use crate::core::graph::State;
-use crate::core::link_faults::{Link, Report};
+use crate::core::link_faults::{Report, WorkerPair};
 use crate::core::members::Departure;
 use crate::core::worker::Worker;
 use crate::limits::MAX_DEATHS;
@@ -149,7 +149,7 @@ impl Job {
         &mut self,
         task: TaskId,
         run: RunId,
-        link: Link,
+        link: WorkerPair,
         cluster: &mut Cluster,
     ) {
         if self.members.is_ready(link.to) {

@@ -32,7 +32,7 @@ use crate::limits::MAX_EXCHANGES;
 
 /// One client's graph of tasks, from its submission to its end.
 ///
-/// Its state is in parts that know nothing of each other. An event changes a fact in one part, which
+/// Its state is in parts that never change each other. An event changes a fact in one part, which
 /// gives the tasks that this may affect. Those are marked stale in the graph, and one rule in
 /// `transitions` then decides their states anew. So recovery is no special case: a lost result is
 /// just a needed task that is not held.

@@ -9,7 +9,7 @@ use overhand_protocol::{Epoch, Failure, Keep, Role, RunId, TaskId, WorkerId, cod
 use super::Job;
 use crate::core::cluster::Cluster;
 use crate::core::graph::State;
-use crate::core::link_faults::Link;
+use crate::core::link_faults::WorkerPair;
 use crate::core::worker::Assignment;
 use crate::limits::MAX_DEATHS;
 
@@ -125,13 +125,13 @@ impl Job {
             }
             (Outcome::Dropped, _) => self.transition(id, State::Waiting, cluster),
             (Outcome::Blocked { holder }, _) => {
-                self.on_link_failed(id, run, Link { from: worker, to: holder }, cluster);
+                self.on_link_failed(id, run, WorkerPair { from: worker, to: holder }, cluster);
                 self.transition(id, State::Waiting, cluster);
             }
             (Outcome::Sent { unreachable, .. }, Role::Split { exchange, piece }) => {
                 // The partitions of a worker that is known to be lost are sent again anyway.
                 if let Some(&to) = unreachable.iter().find(|owner| self.members.is_ready(**owner)) {
-                    self.on_link_failed(id, run, Link { from: worker, to }, cluster);
+                    self.on_link_failed(id, run, WorkerPair { from: worker, to }, cluster);
                 } else {
                     let exchange = &mut self.exchanges[exchange.index()];
                     self.graph.mark_stale(exchange.on_delivered(piece, assignment.epoch));

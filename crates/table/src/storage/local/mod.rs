@@ -53,6 +53,10 @@ impl Storage for Local {
         path.is_symlink()
     }
 
+    fn absolute(&self, path: &Path) -> io::Result<PathBuf> {
+        std::path::absolute(path)
+    }
+
     fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
         path.canonicalize()
     }
