@@ -114,9 +114,14 @@ def test_the_interpreter_exits_with_nothing_to_say(tmp_path):
     script = tmp_path / "program.py"
     script.write_text(f"""
 from distributed import Client, LocalCluster
+# Whatever the protocol, Dask logs an error if a worker closes while its heartbeat is connecting.
+async def last_heartbeat(dask_worker):
+    dask_worker.periodic_callbacks["heartbeat"].stop()
+    await dask_worker.heartbeat()
 if __name__ == "__main__":
     with LocalCluster(protocol="overhand", **{LOCAL}) as cluster, Client(cluster) as client:
         print(sum(client.gather(client.map(abs, range(10)))))
+        client.run(last_heartbeat)
 """)
     for _ in range(20):
         ran = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)

@@ -169,7 +169,8 @@ def test_struct_members_match_by_name_and_extension_types_must_agree(tmp_path):
     assert [row["s"] for row in rows(shuffled(tmp_path, folder))] == due
     for name, unit in [("a.pq", "M"), ("b.pq", "D")]:
         pd.DataFrame({"row": [0], "p": [pd.Period("2024-01-01", unit)]}).to_parquet(folder / name)
-    assert "pandas.period" in attempt("shuffle", folder, "--on", "row", "--explain").stderr
+    refusal = attempt("shuffle", folder, "--on", "row", "--explain").stderr
+    assert all(f'pandas periods {{"freq": "{unit}"}}' in refusal for unit in "MD")
 
 
 def test_categories_that_differ_between_files_neither_overflow_nor_claim_an_order(tmp_path):
