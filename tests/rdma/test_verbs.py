@@ -219,7 +219,8 @@ def test_frames_larger_than_the_locked_memory(testbed):
     testbed.start_workers(flags="--no-fallback")
     assert_on_verbs(run(testbed, LONG_JOB))
     # This client may lock any amount, so it sends by rendezvous. The first worker passes that on.
-    testbed.wrapper = []
+    # It is the workers' user, because two users of one machine cannot share memory.
+    lock_at_most(testbed, "unlimited", "unlimited")
     bench = "bench broadcast --size 160MiB --runs 1 --warmup-runs 0 --json"
     bench += f" --scheduler {testbed.address} {PATIENT}"
     assert testbed.result(testbed.overhand(1, bench))["verified"]
