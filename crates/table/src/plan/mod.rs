@@ -5,6 +5,7 @@
 
 mod broadcast;
 mod explain;
+mod memory;
 mod planner;
 mod query;
 mod split;
@@ -27,12 +28,11 @@ pub use self::split::Splitter;
 pub use self::stage::StageSource;
 use self::stage::{Stage, StageSink};
 pub use self::step::Step;
-use crate::limits::{MAX_CHUNK_BYTES, MAX_PARTITIONS, STREAM_BYTES, WRITER_BYTES};
-use crate::operator::Memory;
+use crate::limits::MAX_PARTITIONS;
 use crate::output::{Description, KeyDescription, SortedBy};
 use crate::partitioner::Partitioner;
 use crate::schema::restore;
-use crate::{Block, Counts, OutputPlan, Piece, Result, Scratch, Sink, Source, Staging, hash};
+use crate::{Block, Counts, OutputPlan, Result, Scratch, Sink, Source, Staging, hash};
 
 /// What cuts batches into shards, and holds them. The result is the same.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,6 +63,12 @@ impl TablePlan {
     /// How many partitions, or parts, there are.
     pub fn partitions(&self) -> u32 {
         self.stage.partitions.clamp(1, MAX_PARTITIONS)
+    }
+
+    /// How many bins senders cut their batches into.
+    #[doc(hidden)]
+    pub fn bins(&self) -> u32 {
+        self.partitions()
     }
 
     /// The input files.
@@ -132,25 +138,6 @@ impl TablePlan {
     pub fn check(&self) -> Result<()> {
         self.stage.files().try_for_each(Source::check)?;
         self.output().map_or(Ok(()), OutputPlan::check)
-    }
-
-    /// About the memory that it takes to read and split a piece.
-    pub fn reading_bytes(&self, piece: &Piece) -> usize {
-        let columns =
-            self.stage.sides.iter().map(|side| side.source.schema().plain().fields().len());
-        piece.reading_bytes(columns.max().unwrap_or(0), self.partitions())
-    }
-
-    /// The memory that [`assemble`](Self::assemble) and a writer need, and the scratch memory that
-    /// would let it work without [`Scratch::keep`].
-    pub fn assembling_bytes(&self, sides: &[Vec<Block>; 2]) -> (usize, usize) {
-        match self.stage.operator.memory(&self.stage.operands(), sides) {
-            Ok(Memory { needed, wanted }) => {
-                (needed.min(WRITER_BYTES + STREAM_BYTES), wanted.min(MAX_CHUNK_BYTES))
-            }
-            // The plan is malformed, which the assemble itself will say.
-            Err(_) => (0, 0),
-        }
     }
 
     /// Turns the shards of a partition's sides, in input order, into its share of the result.
