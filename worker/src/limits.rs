@@ -28,3 +28,5 @@ pub const REJOIN_PAUSE: Duration = Duration::from_millis(200);
 pub const FIRST_RESTART: Duration = Duration::from_millis(250);
 /// A worker that has lived this long starts again from the shortest pause.
 pub const LONGEST_RESTART: Duration = Duration::from_secs(30);
+/// An assemble has at most this many files open that wait for the disk.
+pub const PARTS_SYNCED_AT_ONCE: usize = 8;

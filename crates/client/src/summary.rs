@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use overhand_comm::CommInfo;
 use overhand_protocol::{JobState, JobStatus};
-use overhand_table::{Counts, Engine, PartReceipt};
+use overhand_table::{BinReceipt, Counts, Engine};
 use serde::Serialize;
 
 /// A finished table job. It serializes to the JSON that `--json` prints.
@@ -102,7 +102,7 @@ impl Summary {
     pub(crate) fn new(
         output: PathBuf,
         status: JobStatus,
-        parts: &[PartReceipt],
+        receipts: &[BinReceipt],
         counts: Counts,
         own: &CommInfo,
         engine: Engine,
@@ -126,14 +126,14 @@ impl Summary {
             right,
             state,
             output,
-            rows: parts.iter().map(|part| part.rows).sum(),
+            rows: receipts.iter().map(|bin| bin.rows).sum(),
             bad_rows: 0,
             bad_rows_file: None,
-            partitions: parts.len(),
+            partitions: receipts.iter().map(|bin| bin.parts as usize).sum(),
             workers,
             seconds: 0.0,
             phases: phases.into_iter().map(|phase| (phase.name, phase.seconds)).collect(),
-            largest_partition_rows: parts.iter().map(|part| part.rows).max().unwrap_or(0),
+            largest_partition_rows: receipts.iter().map(|bin| bin.largest_part_rows).max().unwrap_or(0),
             bytes_read: 0,
             transport: if traffic.transports.len() > 1 {
                 "mixed".to_owned()

@@ -1,13 +1,14 @@
 //! Plans table jobs, runs them, and makes their output appear.
 
+use std::iter::repeat_n;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use futures_lite::future;
 use overhand_protocol::client::TaskNews;
-use overhand_protocol::{JobSpec, JobStatus, Keep, TaskId};
+use overhand_protocol::{JobSpec, JobStatus, Keep, TaskId, WorkerStatus};
 use overhand_table::{
-    Compression, Counts, Engine, Format, MergeOptions, PartReceipt, Planned, Query, Staging, Step,
+    BinReceipt, ClusterSize, Compression, Counts, Engine, Format, MergeOptions, Planned, Query, Staging, Step,
     Table,
 };
 use serde::Serialize;
@@ -85,6 +86,17 @@ fn names(keys: &[impl AsRef<str>]) -> Vec<String> {
 /// Reads files, and so runs off the async threads.
 async fn plan(query: Query, partitions: Option<u32>, format: Format) -> Result<Planned> {
     overhand_rt::unblock(move || query.plan(partitions, format)).await.map_err(table_error)
+}
+
+/// The cluster that a job will start on: the workers that it has, or as many like them as are `awaited`.
+fn cluster_size(workers: &[WorkerStatus], awaited: u32) -> ClusterSize {
+    let present = workers.len() as u32;
+    let threads: u32 = workers.iter().map(|worker| worker.nthreads).sum();
+    ClusterSize {
+        workers: present.max(awaited),
+        threads: threads.div_ceil(present.max(1)),
+        memory_bytes: workers.iter().map(|worker| worker.memory_limit).min().unwrap_or(0),
+    }
 }
 
 impl TableJob {
@@ -177,14 +189,18 @@ impl Client {
     /// Like [`run`](Self::run), and calls `watch` as the job moves on, at most ten times a second.
     pub async fn run_watching(
         &self,
-        job: TableJob,
+        mut job: TableJob,
         watch: impl FnMut(&JobStatus),
     ) -> Result<Summary> {
+        if job.planned.wants_bins() {
+            let awaited = job.workers.map_or(1, |(workers, _)| workers);
+            job.planned.fit_to(cluster_size(&self.status().await?.workers, awaited));
+        }
         let (spec, wanted) = job.spec()?;
         let TableJob {
             planned: Planned { plan, rows, bytes, .. }, staging, started, planning, ..
         } = job;
-        let (partitions, bytes) = (plan.partitions() as usize, bytes[0].saturating_add(bytes[1]));
+        let bytes = bytes[0].saturating_add(bytes[1]);
         let (status, receipts) =
             future::or(self.write_parts(spec, &wanted, watch), self.local_workers_lost()).await?;
         let counts: Counts = receipts.iter().map(|receipt| receipt.counts).sum();
@@ -194,11 +210,17 @@ impl Client {
                 format!("the inputs have {rows:?} rows, but {:?} reached the parts", counts.rows),
             ));
         }
-        let (parts, committing) = (&receipts[..partitions], Instant::now());
+        let (partitions, written) = (plan.partitions(), receipts.iter().map(|bin| bin.parts).sum::<u32>());
+        if written != partitions {
+            let what = format!("{written} of {partitions} parts were written");
+            return Err(Error::new(code::INTERNAL, what));
+        }
+        let attempts = receipts.iter().flat_map(|bin| repeat_n(bin.attempt, bin.parts as usize));
+        let committing = Instant::now();
         let mut summary = Summary::new(
             staging.target().to_owned(),
             status,
-            parts,
+            &receipts,
             counts,
             self.comm(),
             plan.engine,
@@ -207,7 +229,7 @@ impl Client {
         summary.bad_rows_file = (summary.bad_rows > 0).then(|| staging.bad_rows_path());
         // Not on another thread: once begun, a commit must end before the program can.
         staging
-            .commit(&Vec::from_iter(parts.iter().map(|part| part.attempt)))
+            .commit(&Vec::from_iter(attempts))
             .map_err(table_error)?;
         summary.phases.insert("plan".to_owned(), planning.as_secs_f64());
         summary.phases.insert("commit".to_owned(), committing.elapsed().as_secs_f64());
@@ -242,7 +264,7 @@ impl Client {
         spec: JobSpec,
         wanted: &[TaskId],
         mut watch: impl FnMut(&JobStatus),
-    ) -> Result<(JobStatus, Vec<PartReceipt>)> {
+    ) -> Result<(JobStatus, Vec<BinReceipt>)> {
         let (job, mut receipts) =
             (JobHandle::submit(self.0.state.clone(), spec).await?, Vec::new());
         while receipts.len() < wanted.len() {

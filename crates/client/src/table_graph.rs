@@ -52,7 +52,7 @@ impl Builder {
     }
 
     /// Adds a split for each piece, with its `inputs`, and then a task that calls `last` on each
-    /// partition. Gives the latter.
+    /// bin. Gives the latter.
     pub fn add_exchange(
         &mut self,
         planned: &Planned,
@@ -69,21 +69,21 @@ impl Builder {
                 Keep::Nothing,
             );
         }
-        let partitions = (0..planned.plan.partitions()).map(PartitionId);
+        let partitions = (0..planned.plan.bins()).map(PartitionId);
         let roles = partitions.map(|partition| Role::Assemble { exchange: EXCHANGE, partition });
         Ok(roles.map(|role| self.add(last, Vec::new(), role, keep)).collect())
     }
 }
 
 /// The job, and the tasks that the client waits for. Those of the parts come first, in order. Unless a
-/// side is broadcast, `last` is called on each partition.
+/// side is broadcast, `last` is called on each bin.
 pub fn job(planned: &Planned, last: &Function<'_>, keep: Keep) -> Result<(JobSpec, Vec<TaskId>)> {
     let mut graph = Builder::default();
     let mut exchanges = Vec::new();
     let wanted = if let Some(small_side) = planned.plan.broadcast_side() {
         add_broadcast_merge(&mut graph, planned, small_side)?
     } else {
-        exchanges.push(planned.plan.partitions());
+        exchanges.push(planned.plan.bins());
         let bounds = Vec::from_iter(add_bounds(&mut graph, planned)?);
         graph.add_exchange(planned, |_| bounds.clone(), last, keep)?
     };

@@ -55,6 +55,11 @@ impl Cutter {
     }
 }
 
+/// The size of a batch of plain types, without what its buffers hold of other rows.
+pub fn batch_bytes(batch: &RecordBatch) -> usize {
+    batch.columns().iter().map(|column| span_bytes(column, 0, column.len())).sum()
+}
+
 /// The size of some rows of a plain column. It is additive, and at least 1 for each row.
 pub fn span_bytes(column: &dyn Array, start: usize, end: usize) -> usize {
     let rows = end - start;

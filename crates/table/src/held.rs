@@ -30,18 +30,18 @@ pub fn pieces(schema: &Schema, rows: impl Iterator<Item = u64>) -> Result<Vec<Pi
     for rows in rows {
         // Its reader holds nothing that the store has not counted.
         let unit = Unit { rows, bytes: rows * row_bytes, held_bytes: 1, ..Unit::default() };
-        pieces.push(Piece { file: 0, unit, first_row, lines_before: 0 });
+        pieces.push(Piece { file: 0, unit, first_row, lines_before: 0, joined: Vec::new() });
         first_row += rows;
     }
     Ok(pieces)
 }
 
-/// Reads a piece from its buffer without a copy, in batches sized for a scatter into `partitions`.
+/// Reads a piece from its buffer without a copy, in batches of about `batch_bytes`.
 pub fn read(
     schema: &SchemaRef,
     piece: &Piece,
     buffer: Bytes,
-    partitions: u32,
+    batch_bytes: u64,
 ) -> Result<NextBatch> {
     let rows = piece.rows() as usize;
     if rows.checked_mul(row_bytes(schema)?) != Some(buffer.len()) {
@@ -57,7 +57,7 @@ pub fn read(
         start += len;
     }
     let batch = RecordBatch::try_new(schema.clone(), columns)?;
-    Ok(in_slices([Ok(batch)].into_iter(), piece.batch_rows(partitions)))
+    Ok(in_slices([Ok(batch)].into_iter(), piece.rows_per_read(batch_bytes)))
 }
 
 /// Joins batches into the buffer of one piece.

@@ -1,7 +1,8 @@
 //! Reads, partitions and writes Arrow tables. Nothing here touches the network.
 //!
 //! Between reading and writing, columns have *plain* types (see [`TableSchema`]), and rows travel
-//! as *shards*: one buffer for the rows of one batch that belong to one partition.
+//! as *shards*: one buffer for the rows of one batch that belong to one partition, or to one
+//! *bin* of several.
 
 // Imports go down this list, and never up.
 //
@@ -38,11 +39,13 @@ pub use format::{Compression, Format};
 pub use input::Dialect;
 pub use input::{Batches, Input, InputFormat, Quotes, Source, Table, parse_type};
 pub use operator::join::{How, MergeOptions};
+#[doc(hidden)]
+pub use output::BinReceipt;
 pub use output::{OutputPlan, PartReceipt, PartWriter, Staging};
 pub use partitioner::{Route, Routed};
 pub use piece::Piece;
 #[doc(hidden)]
-pub use plan::Step;
+pub use plan::{ClusterSize, Step};
 pub use plan::{Broadcast, Engine, Explanation, Planned, Query, Splitter, TablePlan};
 pub use preview::{Preview, preview};
 pub use schema::TableSchema;

@@ -1,9 +1,9 @@
 //! The table layer's limits, each with its reason.
 //!
 //! Piece, batch and row group sizes decide the names of shards and the bytes of outputs. They must
-//! depend on the job alone, never on a worker's memory.
+//! depend on the job's plan alone, never on the worker that does the work.
 
-/// Each partition is a file, and each batch visits every partition.
+/// Each partition is a file.
 pub const MAX_PARTITIONS: u32 = 1 << 20;
 /// By default, a part holds about this much decoded input, or less.
 pub(crate) const PART_BYTES: u64 = 128 << 20;
@@ -11,11 +11,31 @@ pub(crate) const PART_BYTES: u64 = 128 << 20;
 pub(crate) const PIECE_BYTES: u64 = 32 << 20;
 /// A batch of this size keeps each column in cache while it is scattered.
 pub(crate) const MIN_BATCH_BYTES: u64 = 4 << 20;
-/// With many partitions a batch grows, so that its shards are about this large.
+/// Without bins, a batch grows with the partitions, so that its shards are about this large.
 pub(crate) const SHARD_BYTES: u64 = 8 << 10;
-/// See [`SHARD_BYTES`].
-pub(crate) const MAX_BATCH_BYTES: u64 = 16 << 20;
-/// Bounds a batch whose rows are tiny.
+/// A reader gives no more at once. A larger batch is joined from several reads.
+pub(crate) const MAX_READ_BYTES: u64 = 16 << 20;
+/// Up to this many partitions, each is a bin: small shards cost less than dividing a bin would.
+pub(crate) const MAX_UNBINNED_PARTITIONS: u32 = 256;
+/// Fewer bins would give nothing to workers that join in mid-job, and a loss would cost more parts.
+pub(crate) const MIN_BINS: u64 = 64;
+/// With a bin to spare, a thread that is quick does not wait long for one that is slow.
+pub(crate) const BINS_PER_THREAD: u64 = 2;
+/// A batch has this much for each bin, so that a shard is worth a message and a read from disk.
+pub(crate) const BIN_SHARD_BYTES: u64 = 128 << 10;
+/// A split holds several batches, so each gets at most this fraction of its thread's memory...
+pub(crate) const BATCHES_IN_THREAD_MEMORY: u64 = 32;
+/// ...unless it takes more to give each worker a bin. Then this fraction of the worker's is the limit.
+pub(crate) const BATCHES_IN_WORKER_MEMORY: u64 = 64;
+/// The items of a batch's lists fit 32-bit offsets.
+pub(crate) const MAX_BATCH_BYTES: u64 = 256 << 20;
+/// Pieces are joined up to this many batches, since each piece costs a seal for every owner.
+pub(crate) const BATCHES_PER_PIECE: u64 = 4;
+/// But not so far that a thread gets fewer than this many pieces.
+pub(crate) const PIECES_PER_THREAD: u64 = 8;
+/// A bin that does not fit in memory is divided in steps whose blocks are about this large.
+pub(crate) const DIVIDED_BLOCK_BYTES: usize = 32 << 10;
+/// Bounds a read whose rows are tiny.
 pub(crate) const MAX_BATCH_ROWS: u64 = 1 << 20;
 /// Shards are joined into batches of about this size for the next step.
 pub(crate) const GATHER_BYTES: usize = 2 << 20;
@@ -82,9 +102,7 @@ pub(crate) const MAX_FOLDER_DEPTH: usize = 32;
 
 /// How many rows of a sort's or a merge's result make a batch, if each has one row of every part.
 pub(crate) fn output_rows(parts: &[&arrow_array::RecordBatch]) -> usize {
-    let bytes = |batch: &arrow_array::RecordBatch| -> usize {
-        batch.columns().iter().map(|column| crate::cut::span_bytes(column, 0, column.len())).sum()
-    };
+    let bytes = crate::cut::batch_bytes;
     let row_bytes: usize = parts.iter().map(|batch| bytes(batch) / batch.num_rows().max(1)).sum();
     (GATHER_BYTES / row_bytes.max(32)).max(1)
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::limits::{
-    COLUMN_READER_BYTES, MAX_BATCH_BYTES, MAX_BATCH_ROWS, MIN_BATCH_BYTES, SHARD_BYTES,
+    COLUMN_READER_BYTES, MAX_BATCH_ROWS, MAX_READ_BYTES, MIN_BATCH_BYTES, SHARD_BYTES,
 };
 
 /// Gives a piece's next batch, or `None` at its end.
@@ -43,7 +43,7 @@ impl Unit {
     }
 }
 
-/// Consecutive rows of one file: the work of one task.
+/// Consecutive rows of an input: the work of one task.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Piece {
     pub(crate) file: usize,
@@ -52,38 +52,73 @@ pub struct Piece {
     pub(crate) first_row: u64,
     /// Those of its file, as a user would count them.
     pub(crate) lines_before: u64,
+    /// The pieces that were joined to this one, which its task reads next. They have none themselves.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) joined: Vec<Piece>,
 }
 
-/// Batches grow with the partitions, so that each shard stays worth sending.
-fn batch_bytes(partitions: u32) -> u64 {
-    (u64::from(partitions) * SHARD_BYTES).clamp(MIN_BATCH_BYTES, MAX_BATCH_BYTES)
+/// The size of a batch that is scattered straight into `partitions`. It grows with them, so that each
+/// shard stays worth sending.
+pub fn batch_bytes_for(partitions: u32) -> u64 {
+    (u64::from(partitions) * SHARD_BYTES).clamp(MIN_BATCH_BYTES, MAX_READ_BYTES)
+}
+
+/// The rows that a batch of this size may have, however small they are.
+pub fn most_rows(batch_bytes: u64) -> u64 {
+    MAX_BATCH_ROWS * batch_bytes.div_ceil(MAX_READ_BYTES).max(1)
 }
 
 impl Piece {
-    pub(crate) fn rows(&self) -> u64 {
-        self.unit.rows
+    /// The piece itself, and then those that were joined to it. Each is read on its own.
+    pub(crate) fn stretches(&self) -> impl Iterator<Item = &Piece> {
+        std::iter::once(self).chain(&self.joined)
     }
 
-    /// The rows of each batch, for a scatter into `partitions`. That depends on the job alone, so a
-    /// shard has the same name and bytes whoever makes it.
-    pub(crate) fn batch_rows(&self, partitions: u32) -> usize {
-        let batches = self.unit.bytes.div_ceil(batch_bytes(partitions)).max(1);
-        self.unit.rows.div_ceil(batches).clamp(1, MAX_BATCH_ROWS) as usize
+    pub(crate) fn rows(&self) -> u64 {
+        self.stretches().map(|stretch| stretch.unit.rows).fold(0, u64::saturating_add)
+    }
+
+    /// An estimate of the decoded size.
+    #[doc(hidden)]
+    pub fn bytes(&self) -> u64 {
+        self.stretches().map(|stretch| stretch.unit.bytes).fold(0, u64::saturating_add)
+    }
+
+    /// The rows of each read of the first stretch, for batches of this size. That depends on the plan
+    /// alone, so a shard has the same name and bytes whoever makes it.
+    pub(crate) fn rows_per_read(&self, batch_bytes: u64) -> usize {
+        let reads = self.unit.bytes.div_ceil(batch_bytes.clamp(1, MAX_READ_BYTES)).max(1);
+        self.unit.rows.div_ceil(reads).clamp(1, MAX_BATCH_ROWS) as usize
     }
 
     /// The memory of a reader, its batch with each row's route, and the shards of that batch and the
     /// one before.
-    pub(crate) fn reading_bytes(&self, columns: usize, partitions: u32) -> usize {
-        let unit = &self.unit;
-        let batch = batch_bytes(partitions).min(unit.bytes);
-        let rows = (unit.rows / unit.bytes.div_ceil(batch.max(1)).max(1)).min(MAX_BATCH_ROWS);
-        let held = if unit.held_bytes > 0 {
-            unit.held_bytes
-        } else {
-            unit.bytes.min(columns as u64 * COLUMN_READER_BYTES)
-        };
-        held.saturating_add(4 * batch + 24 * rows) as usize
+    pub(crate) fn reading_bytes(&self, columns: usize, batch_bytes: u64) -> usize {
+        let batch = batch_bytes.min(self.bytes());
+        let rows = (self.rows() / self.bytes().div_ceil(batch.max(1)).max(1)).min(most_rows(batch));
+        let held = self.stretches().map(|Piece { unit, .. }| match unit.held_bytes {
+            0 => unit.bytes.min(columns as u64 * COLUMN_READER_BYTES),
+            known => known,
+        });
+        held.max().unwrap_or(0).saturating_add(4 * batch + 24 * rows) as usize
     }
+}
+
+/// Joins neighbours for as long as they stay within `bytes`.
+pub fn join_pieces(pieces: impl Iterator<Item = Piece>, bytes: u64) -> Vec<Piece> {
+    let mut joined = Vec::<Piece>::new();
+    let mut last_bytes = 0u64;
+    for piece in pieces {
+        last_bytes = last_bytes.saturating_add(piece.bytes());
+        match joined.last_mut() {
+            Some(last) if last_bytes <= bytes => last.joined.push(piece),
+            _ => {
+                last_bytes = piece.bytes();
+                joined.push(piece);
+            }
+        }
+    }
+    joined
 }
 
 pub fn total_rows(pieces: &[Piece]) -> u64 {
@@ -92,7 +127,7 @@ pub fn total_rows(pieces: &[Piece]) -> u64 {
 
 /// An estimate of the decoded size.
 pub fn total_bytes(pieces: &[Piece]) -> u64 {
-    pieces.iter().map(|piece| piece.unit.bytes).fold(0, u64::saturating_add)
+    pieces.iter().map(Piece::bytes).fold(0, u64::saturating_add)
 }
 
 /// Gives batches of any size in slices of at most `batch_rows`.

@@ -1,17 +1,20 @@
-//! The step that turns a partition's shards, in input order, into its share of the result.
+//! The step that turns the shards of a partition or a bin, in input order, into its share of the result.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use overhand_protocol::Failure;
 use overhand_protocol::worker::AssembleStep;
-use overhand_rt::CancelToken;
-use overhand_table::{Block, Counts, OutputPlan, PartReceipt, PartWriter, Sink, TablePlan};
+use overhand_rt::{CancelToken, Task};
+use overhand_table::{BinReceipt, Block, Counts, OutputPlan, PartReceipt, PartWriter, Sink, TablePlan};
 
 use super::context::{Context, Output, check_cancelled, until_cancelled};
 use super::scratch::TaskScratch;
 use crate::errors::table_failure;
+use crate::limits::PARTS_SYNCED_AT_ONCE;
 
-/// A partition's shards, which its owner has found complete, with the memory to work on them.
+/// The shards of one of an exchange's partitions, which its owner has found complete, with the memory
+/// to work on them. In a job that writes files, that is a bin.
 pub struct Partition {
     pub plan: Arc<TablePlan>,
     pub number: u32,
@@ -48,24 +51,58 @@ impl Partition {
     }
 }
 
-/// Writes a partition's part.
+/// The parts of one bin. Each waits for the disk on another thread, while the next is encoded.
+#[derive(Default)]
+struct WrittenParts {
+    synced: Vec<PartReceipt>,
+    syncing: VecDeque<Task<overhand_table::Result<PartReceipt>>>,
+}
+
+impl WrittenParts {
+    /// Waits until no more than `open` parts are still on their way to the disk.
+    async fn sync_all_but(&mut self, open: usize) -> overhand_table::Result<()> {
+        while self.syncing.len() > open
+            && let Some(oldest) = self.syncing.pop_front()
+        {
+            self.synced.push(oldest.await?);
+        }
+        Ok(())
+    }
+}
+
+/// Writes a bin's parts.
 pub async fn assemble(
     context: Context,
     step: AssembleStep,
     output: OutputPlan,
 ) -> Result<Output, Failure> {
-    let mut partition = Partition::take(&context, step).await?;
+    let bin = Partition::take(&context, step).await?;
     let attempt = context.run.id.0;
     let cancel = context.cancel.clone();
-    let mut encode = move || {
-        check_cancelled(&cancel)?;
-        let mut writer = PartWriter::create(&output, partition.number, attempt)?;
-        let counts = partition.drain(&cancel, &mut |batch| writer.write(batch))?;
-        Ok((counts, writer.finish()?))
-    };
-    let (counts, sync) =
-        context.compute.threads.run(move || encode().map_err(table_failure)).await?;
-    // Waiting for the disk holds no compute thread.
-    let rows = overhand_rt::unblock(sync).await.map_err(table_failure)?;
-    context.output(overhand_comm::encode(&PartReceipt { attempt, rows, counts })?)
+    let write = move || write_parts(bin, &output, attempt, &cancel).map_err(table_failure);
+    let mut parts = context.compute.threads.run(write).await?;
+    // Waiting for the last of them holds no compute thread.
+    parts.sync_all_but(0).await.map_err(table_failure)?;
+    context.output(overhand_comm::encode(&BinReceipt::from_iter(parts.synced))?)
+}
+
+fn write_parts(
+    bin: Partition,
+    output: &OutputPlan,
+    attempt: u64,
+    cancel: &CancelToken,
+) -> overhand_table::Result<WrittenParts> {
+    let Partition { plan, number, sides, scratch } = bin;
+    let mut parts = WrittenParts::default();
+    plan.divide(number, sides, &scratch, &mut |partition, sides, scratch| {
+        check_cancelled(cancel)?;
+        let mut writer = PartWriter::create(output, partition, attempt)?;
+        let mut write = |batch: &_| writer.write(batch);
+        let counts = plan.assemble(sides, scratch, &mut until_cancelled(cancel, &mut write))?;
+        let sync = writer.finish()?;
+        let sync = move || Ok(PartReceipt { attempt, rows: sync()?, counts });
+        parts.syncing.push_back(overhand_rt::spawn(overhand_rt::unblock(sync)));
+        overhand_rt::block_on(parts.sync_all_but(PARTS_SYNCED_AT_ONCE))
+    })?;
+    Ok(parts)
 }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use overhand_comm::{decode, encode};
 use overhand_protocol::Failure;
 use overhand_table::limits::{STREAM_BYTES, WRITER_BYTES};
-use overhand_table::{PartReceipt, PartWriter, Piece, TablePlan};
+use overhand_table::{BinReceipt, PartReceipt, PartWriter, Piece, TablePlan};
 use serde::{Deserialize, Serialize};
 
 use super::context::{Context, Output, until_cancelled};
@@ -70,7 +70,7 @@ pub async fn report(context: Context) -> Result<Output, Failure> {
     let memory = TaskScratch::reserve(&context, 2 * probed, 0).await;
     let step = |context: &Context, _: &TaskScratch| {
         let probed = context.load_inputs()?.pop().unwrap_or_default();
-        Ok(encode(&decode::<Probed>(&probed)?.receipt)?)
+        Ok(encode(&BinReceipt::from_iter([decode::<Probed>(&probed)?.receipt]))?)
     };
     memory.compute(context, step).await
 }
@@ -88,7 +88,7 @@ pub async fn tally(context: Context, loads: usize) -> Result<Output, Failure> {
         });
         let small = small_side(&plan, context, loaded, scratch).map_err(table_failure)?;
         let counts = plan.tally(&small.table, &mut bitmaps).map_err(table_failure)?;
-        Ok(encode(&PartReceipt { counts, ..PartReceipt::default() })?)
+        Ok(encode(&BinReceipt { counts, ..BinReceipt::default() })?)
     };
     memory.compute(context, step).await
 }

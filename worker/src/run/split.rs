@@ -54,7 +54,7 @@ pub async fn split(
     let Context { job, inputs, compute, .. } = context;
     let plan = job.plan()?.clone();
     let destinations = Vec::from_iter(owners.destinations(step.delivered));
-    if destinations.len() != plan.partitions() as usize || owners.owner.len() != owners.since.len()
+    if destinations.len() != plan.bins() as usize || owners.owner.len() != owners.since.len()
     {
         return Err(Failure::new(
             code::BAD_GRAPH,

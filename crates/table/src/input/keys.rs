@@ -9,6 +9,7 @@ use arrow_schema::DataType;
 
 use super::source::{Footer, Kind, Source};
 use super::text::{amount, shown};
+use crate::limits::MIN_BATCH_BYTES;
 use crate::{Batches, Piece, Result};
 
 /// The pieces whose first rows show whether a key of text holds numbers.
@@ -73,7 +74,7 @@ impl Source {
 
     fn read_column(&self, piece: &Piece, column: usize) -> Result<Batches> {
         let schema = self.schema.plain().project(&[column])?;
-        self.read_columns(piece, Arc::new(schema), 1)
+        self.read_columns(piece, Arc::new(schema), MIN_BATCH_BYTES)
     }
 }
 

@@ -11,7 +11,7 @@ use super::find::folder_values;
 use super::parquet::TimeChoices;
 use super::source::{Footer, Kind, Source};
 use super::text;
-use crate::piece::{NextBatch, Piece};
+use crate::piece::{NextBatch, Piece, batch_bytes_for};
 use crate::schema::{convert, pandas, plain_type, retype, uuids_as_text};
 use crate::storage::StoredFile;
 use crate::{Error, ErrorKind, Result};
@@ -35,7 +35,7 @@ enum Origin {
 impl Source {
     /// Reads a piece, in batches sized for a scatter into `partitions`.
     pub fn read(&self, piece: &Piece, partitions: u32) -> Result<Batches> {
-        self.read_columns(piece, self.schema.plain().clone(), partitions)
+        self.read_columns(piece, self.schema.plain().clone(), batch_bytes_for(partitions))
     }
 
     /// Reads only the columns of `schema`, which is a part of the plain one.
@@ -43,14 +43,14 @@ impl Source {
         &self,
         piece: &Piece,
         schema: SchemaRef,
-        partitions: u32,
+        batch_bytes: u64,
     ) -> Result<Batches> {
         let malformed = || ErrorKind::Internal.says("a piece names no file");
         let input = self.files.get(piece.file).ok_or_else(malformed)?;
         let file = &input.file;
         let unit = &piece.unit;
         file.check()?;
-        let batch_rows = piece.batch_rows(partitions);
+        let batch_rows = piece.rows_per_read(batch_bytes);
         let aliases = &self.spelling.aliases;
         let mut wanted = HashMap::<&String, &Field>::from_iter(
             schema.fields().iter().map(|field| (field.name(), &**field)),

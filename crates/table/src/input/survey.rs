@@ -238,7 +238,7 @@ fn cut_pieces(
             last => {
                 let first_row =
                     last.map_or(0, |last| last.first_row.saturating_add(last.unit.rows));
-                pieces.push(Piece { file, unit, first_row, lines_before });
+                pieces.push(Piece { file, unit, first_row, lines_before, joined: Vec::new() });
             }
         }
         lines_before = lines_before.saturating_add(lines);

@@ -7,7 +7,7 @@ mod part;
 mod plan;
 mod staging;
 
-pub use self::part::{PartReceipt, PartWriter};
+pub use self::part::{BinReceipt, PartReceipt, PartWriter};
 pub use self::plan::OutputPlan;
 pub(crate) use self::plan::{Description, KeyDescription, SortedBy};
 pub use self::staging::Staging;

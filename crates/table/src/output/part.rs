@@ -24,6 +24,31 @@ pub struct PartReceipt {
     pub counts: crate::Counts,
 }
 
+/// What a task reports of all the parts that it has written. Its size does not depend on their number.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
+pub struct BinReceipt {
+    /// The attempt that wrote them.
+    pub attempt: u64,
+    pub parts: u32,
+    pub rows: u64,
+    pub largest_part_rows: u64,
+    /// The rows that they were made from.
+    pub counts: crate::Counts,
+}
+
+impl FromIterator<PartReceipt> for BinReceipt {
+    fn from_iter<Parts: IntoIterator<Item = PartReceipt>>(parts: Parts) -> Self {
+        parts.into_iter().fold(Self::default(), |bin, part| Self {
+            attempt: part.attempt,
+            parts: bin.parts + 1,
+            rows: bin.rows + part.rows,
+            largest_part_rows: bin.largest_part_rows.max(part.rows),
+            counts: [bin.counts, part.counts].into_iter().sum(),
+        })
+    }
+}
+
 enum Encoder {
     Parquet(Box<ParquetPart>),
     Arrow(Box<ArrowPart>),

@@ -50,6 +50,20 @@ pub enum Route {
     Partitions(Vec<u32>),
 }
 
+impl Route {
+    /// The partition of each of so many `rows`.
+    pub(crate) fn into_partitions(self, rows: usize, partitions: u32) -> Result<Vec<u32>> {
+        match self {
+            Self::Partitions(known) => Ok(known),
+            Self::Keys(keys) => {
+                let mut hashes = hash::hash_rows(&keys, rows)?;
+                hash::bucket(&mut hashes, partitions);
+                Ok(hashes)
+            }
+        }
+    }
+}
+
 /// A batch on its way to being cut into shards.
 #[derive(Clone)]
 pub struct Routed {
@@ -67,14 +81,7 @@ impl Routed {
 
     /// Without `narrow`, integers keep all their bytes, as they do on a GPU.
     pub fn scatter_as(self, group_of: &[u32], narrow: bool) -> Result<Vec<Parcel>> {
-        let partitions = match self.route {
-            Route::Partitions(partitions) => partitions,
-            Route::Keys(keys) => {
-                let mut hashes = hash::hash_rows(&keys, self.batch.num_rows())?;
-                hash::bucket(&mut hashes, group_of.len() as u32);
-                hashes
-            }
-        };
+        let partitions = self.route.into_partitions(self.batch.num_rows(), group_of.len() as u32)?;
         crate::shard::scatter_as(&self.batch, partitions, group_of, narrow)
     }
 }

@@ -3,7 +3,9 @@
 //! The client's planner makes a [`Stage`] of sources, a partitioner, an operator and a sink. Each task
 //! of the job is then one [`Step`], which a worker does by calling a method of [`TablePlan`].
 
+mod bins;
 mod broadcast;
+mod divide;
 mod explain;
 mod memory;
 mod planner;
@@ -20,6 +22,7 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use serde::{Deserialize, Serialize};
 
+pub use self::bins::ClusterSize;
 pub use self::broadcast::Broadcast;
 pub use self::explain::Explanation;
 pub use self::planner::{Planned, StageInput};
@@ -68,7 +71,7 @@ impl TablePlan {
     /// How many bins senders cut their batches into.
     #[doc(hidden)]
     pub fn bins(&self) -> u32 {
-        self.partitions()
+        self.stage.bins.count().min(self.partitions())
     }
 
     /// The input files.

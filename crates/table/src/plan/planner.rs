@@ -1,13 +1,14 @@
 //! Chooses the stage for a shuffle, a sort or a merge.
 
+use super::bins::{Bins, ClusterSize};
 use super::stage::{Side, Stage, StageSink, StageSource};
 use super::{Engine, TablePlan};
 use crate::keys::Keys;
-use crate::limits::{MAX_BROADCAST_BYTES, MAX_PARTITIONS, PART_BYTES};
+use crate::limits::{MAX_BROADCAST_BYTES, MAX_PARTITIONS, MAX_UNBINNED_PARTITIONS, PART_BYTES};
 use crate::operator::Operator;
 use crate::operator::join::JoinColumns;
 use crate::partitioner::{Partitioner, RangePartitioner};
-use crate::piece::{total_bytes, total_rows};
+use crate::piece::{join_pieces, total_bytes, total_rows};
 use crate::{ErrorKind, Input, MergeOptions, Piece, Result};
 
 /// A plan with the pieces of all its sides, which only the client keeps.
@@ -113,6 +114,27 @@ impl Planned {
         Ok(Self::new(sides, keys, partitioner, partitions, Operator::Join(columns)))
     }
 
+    /// Whether the exchange has so many partitions that it should be [fitted](Self::fit_to) to its cluster.
+    #[doc(hidden)]
+    pub fn wants_bins(&self) -> bool {
+        self.plan.partitions() > MAX_UNBINNED_PARTITIONS && self.plan.broadcast_side().is_none()
+    }
+
+    /// Chooses the bins and the batches of an exchange of files, and joins pieces that are small for
+    /// those batches. The result does not depend on any of that.
+    #[doc(hidden)]
+    pub fn fit_to(&mut self, cluster: ClusterSize) {
+        let stage = &mut self.plan.stage;
+        stage.bins = Bins::for_cluster(stage.partitions, cluster);
+        let piece_bytes = stage.bins.piece_bytes(total_bytes(&self.pieces), cluster);
+        let mut pieces = std::mem::take(&mut self.pieces).into_iter();
+        for side in &mut stage.sides {
+            let joined = join_pieces(pieces.by_ref().take(side.pieces as usize), piece_bytes);
+            side.pieces = joined.len() as u32;
+            self.pieces.extend(joined);
+        }
+    }
+
     /// Takes each input with its key columns.
     fn new(
         inputs: Vec<(StageInput, Vec<usize>)>,
@@ -122,7 +144,8 @@ impl Planned {
         operator: Operator,
     ) -> Self {
         let sink = StageSink::Function;
-        let stage = Stage { sides: Vec::new(), keys, partitioner, partitions, operator, sink };
+        let bins = Bins::one_for_each(partitions);
+        let stage = Stage { sides: Vec::new(), keys, partitioner, partitions, bins, operator, sink };
         let plan = TablePlan { stage, engine: Engine::Cpu };
         let mut planned = Self { plan, pieces: Vec::new(), rows: [0; 2], bytes: [0; 2] };
         for (side, (StageInput { source, pieces }, key_columns)) in inputs.into_iter().enumerate() {

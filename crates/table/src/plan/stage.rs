@@ -3,8 +3,10 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::bins::Bins;
 use crate::error::malformed;
 use crate::keys::Keys;
+use crate::limits::MIN_BATCH_BYTES;
 use crate::operator::{Operand, Operands, Operator};
 use crate::partitioner::Partitioner;
 use crate::piece::NextBatch;
@@ -24,6 +26,7 @@ pub struct Stage {
     pub keys: Keys,
     pub partitioner: Partitioner,
     pub partitions: u32,
+    pub bins: Bins,
     pub operator: Operator,
     pub sink: StageSink,
 }
@@ -83,7 +86,7 @@ impl Side {
     /// Reads only the key columns of a piece of files, in the keys' order.
     pub fn read_keys(&self, piece: &Piece) -> Result<crate::Batches> {
         let schema = self.source.schema().plain().project(&self.key_columns)?;
-        self.source.files()?.read_columns(piece, schema.into(), 1)
+        self.source.files()?.read_columns(piece, schema.into(), MIN_BATCH_BYTES)
     }
 }
 
@@ -103,14 +106,14 @@ impl StageSource {
         }
     }
 
-    /// Reads a piece, in batches sized for a scatter into `partitions`. A held piece is the `input`.
-    pub fn read(&self, piece: &Piece, input: &Bytes, partitions: u32) -> Result<NextBatch> {
+    /// Reads a piece, in batches of up to about `batch_bytes`. A held piece is the `input`.
+    pub fn read(&self, piece: &Piece, input: &Bytes, batch_bytes: u64) -> Result<NextBatch> {
         match self {
             Self::Files(source) => {
-                let mut batches = source.read(piece, partitions)?;
+                let mut batches = source.read_columns(piece, source.schema.plain().clone(), batch_bytes)?;
                 Ok(Box::new(move || batches.next_batch()))
             }
-            Self::Held(schema) => held::read(schema.plain(), piece, input.clone(), partitions),
+            Self::Held(schema) => held::read(schema.plain(), piece, input.clone(), batch_bytes),
         }
     }
 }

@@ -11,7 +11,7 @@ pub enum Step {
     /// Reads a piece, partitions it and sends the shards. Its input is the bounds of a range
     /// partitioner, or a piece that a worker holds.
     Split(Piece),
-    /// Runs the operator on a partition, and writes its part.
+    /// Runs the operator on each partition of a bin, and writes their parts.
     Assemble,
     /// Samples a piece's keys, for a range partitioner.
     Sample(Piece),

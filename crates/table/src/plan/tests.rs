@@ -148,3 +148,72 @@ fn sorts_and_joins_that_do_not_fit_give_the_same_bytes() {
         }
     }
 }
+
+/// Each partition's rows, and how much went to scratch on their way from the bins.
+fn partitions(Planned { plan, pieces, .. }: Planned, memory: usize) -> (Vec<RecordBatch>, usize) {
+    let plan = Arc::new(plan);
+    let scratch = TestScratch { memory, kept: Cell::new(0) };
+    let bounds = plan.needs_bounds().then(|| {
+        plan.bounds(&Vec::from_iter(pieces.iter().map(|piece| plan.sample(piece).unwrap())))
+    });
+    let mut bins = vec![[Vec::new(), Vec::new()]; plan.bins() as usize];
+    for (number, piece) in (0..).zip(&pieces) {
+        let mut splitter = plan.split(number, piece, bounds.clone()).unwrap();
+        while let Some(rows) = splitter.next_rows().unwrap() {
+            for parcel in rows.scatter(&vec![0; bins.len()]).unwrap() {
+                for (bin, block) in crate::scratch::keep_parcel(&scratch, parcel).unwrap() {
+                    bins[bin][plan.side_of(number)].push(block);
+                }
+            }
+        }
+    }
+    scratch.kept.set(0);
+    let schema = plan.stage.result_schema().unwrap().plain();
+    let mut results = Vec::new();
+    let mut assemble = |partition: u32, sides, scratch: &dyn Scratch| {
+        assert_eq!(partition as usize, results.len());
+        let mut batches = Vec::new();
+        let mut collect = |batch: &RecordBatch| {
+            batches.push(batch.clone());
+            Ok(())
+        };
+        plan.assemble(sides, scratch, &mut collect)?;
+        results.push(arrow_select::concat::concat_batches(schema, &batches)?);
+        Ok(())
+    };
+    for (bin, sides) in (0..).zip(bins) {
+        plan.divide(bin, sides, &scratch, &mut assemble).unwrap();
+    }
+    (results, scratch.kept.get())
+}
+
+#[test]
+fn bins_change_no_partition_however_they_are_divided() {
+    for seed in 0..3u64 {
+        let folder = tempfile::tempdir().unwrap();
+        let plan = || {
+            let random = &mut fastrand::Rng::with_seed(seed);
+            let mut side = |name, files, common| input(&folder.path().join(name), random, files, common);
+            let (key, parts) = ("key".to_owned(), Some(700));
+            let mut options = MergeOptions::on(&["key"]);
+            options.how = How::Outer;
+            match seed {
+                0 => Planned::shuffle(side("left", 24, 30), &[key], parts),
+                1 => Planned::sort(side("left", 24, 30), &[(key, true)], parts),
+                _ => Planned::merge(side("left", 20, 0), side("right", 5, 30), &options, parts),
+            }
+            .unwrap()
+        };
+        let (unbinned, _) = partitions(plan(), usize::MAX);
+        assert_eq!(unbinned.len(), 700);
+        for memory in [usize::MAX, 50_000] {
+            let mut binned = plan();
+            let pieces = binned.pieces.len();
+            binned.fit_to(ClusterSize { workers: 1, threads: 1, memory_bytes: 1 << 30 });
+            assert!(binned.plan.bins() == 64 && binned.pieces.len() < pieces);
+            let (found, kept) = partitions(binned, memory);
+            assert_eq!(kept > 0, memory < usize::MAX, "seed {seed}");
+            assert!(found == unbinned, "seed {seed}");
+        }
+    }
+}
