@@ -86,7 +86,7 @@ fn a_link_on_which_ucx_stalls_in_mid_job_is_dialled_again_over_tcp() {
     let mut cluster = Cluster::on(Some(network), &rig, "");
     // The first worker is the one to notice.
     cluster.add_workers(1, &format!("--worker-port {WORKER_PORT} --comm-timeout 3s"));
-    cluster.add_workers(1, &format!("--worker-port {WORKER_PORT}"));
+    cluster.add_workers(1, &format!("--worker-port {WORKER_PORT} --comm-timeout 15s"));
     let trial = Trial::new(&rig, &cluster, JOBS[0]);
     assert_eq!(trial.calm["transport"], "ucx");
     // UCX carries about half of that worker's shards, and from then on only small packets.

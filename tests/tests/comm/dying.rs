@@ -1,7 +1,7 @@
 //! A peer's death is noticed, and harms no other comm.
 
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
 use overhand_tests::peer::{Carrier, Peer, Rig};
@@ -146,7 +146,8 @@ fn fail_in_the_handshake(mut victim: Peer, survivor: &str, step: usize, signal: 
     victim.process.signal(signal);
     to_survivor.write_all(&last_words).unwrap();
     read_record(&mut to_survivor);
-    // A survivor whose step has failed hangs up, or starts a comm on the socket.
+    // A survivor whose step has failed starts a comm on the socket, which is silent until this end.
+    let _ = to_survivor.shutdown(Shutdown::Write);
     let _ = to_survivor.read(&mut [0]);
 }
 
