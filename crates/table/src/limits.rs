@@ -71,6 +71,11 @@ pub(crate) const RUNS_AT_ONCE: usize = 64;
 pub(crate) const MIN_BLOCK_BYTES: usize = 16 << 10;
 /// A join that does not fit is spread over at most this many buckets, so that blocks stay large.
 pub(crate) const MAX_BUCKETS: usize = 128;
+/// A join reads its whole indexed side for each row of a hot key. A key is hot if it has at least one
+/// of this many rows, so that is at most this many times the size of what it writes.
+pub(crate) const HOT_KEY_ONE_IN: u64 = 10;
+/// Hot keys are looked for in this many blocks, and this many rows of each.
+pub(crate) const HOT_KEY_SAMPLE: usize = 32;
 /// Text is read in chunks of whole rows, of about this size.
 pub(crate) const TEXT_CHUNK_BYTES: usize = 2 << 20;
 /// A row of text is held whole. A longer one is most often a quote that is never closed.

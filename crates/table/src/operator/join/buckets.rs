@@ -1,7 +1,8 @@
 //! A join whose indexed side is larger than memory.
 //!
 //! Both sides are numbered, and spread over buckets by key. Each bucket is joined on its own, in
-//! chunks if one key is too common to fit. The results are runs, which merge back into order.
+//! chunks if one key is too common to fit. The results are runs, which merge back into order. The
+//! rows of [hot keys](super::hot_keys) take no part in that, and are joined as their turn comes.
 
 use std::sync::Arc;
 
@@ -44,28 +45,71 @@ struct Buckets {
     schema: SchemaRef,
     /// The last has the rows with a null key.
     blocks: Vec<Vec<Block>>,
+    /// The rows with a hot key.
+    hot: Vec<Block>,
     rows: u64,
     null_keys: u64,
 }
 
+/// The streamed rows with a hot key, one at a time.
+struct HotRows {
+    schema: SchemaRef,
+    blocks: std::vec::IntoIter<Block>,
+    /// What is left of the present block.
+    batch: RecordBatch,
+}
+
+impl HotRows {
+    /// Takes the next row, if it comes before this position, and gives it with its own.
+    fn next_before(&mut self, end: u64) -> Result<Option<(u64, RecordBatch)>> {
+        if self.batch.num_rows() == 0
+            && let Some(block) = self.blocks.next()
+        {
+            self.batch = whole(&self.schema, vec![block])?;
+        }
+        let Some(&position) = positions(&self.batch).first().filter(|first| **first < end) else {
+            return Ok(None);
+        };
+        let row = self.batch.slice(0, 1);
+        self.batch = self.batch.slice(1, self.batch.num_rows() - 1);
+        Ok(Some((position, row)))
+    }
+}
+
 impl Joiner<'_> {
+    /// Unless a side `is_streamed`, its rows with a null or a hot key are left out.
     fn spread(
         &self,
         side: usize,
         rows: Stream<'_>,
+        is_streamed: bool,
         count: usize,
+        hot_keys: Option<&Index>,
         scratch: &dyn Scratch,
     ) -> Result<Buckets> {
         let (schema, blocks) = (numbered(self.operands.schema(side)?), vec![Vec::new(); count + 1]);
-        let mut buckets = Buckets { schema, blocks, rows: 0, null_keys: 0 };
+        let mut buckets = Buckets { schema, blocks, hot: Vec::new(), rows: 0, null_keys: 0 };
+        let hot_bucket = count + 1;
+        // The buckets of the second group are dropped.
+        let groups = Vec::from_iter(
+            (0..=hot_bucket).map(|bucket| u32::from(!is_streamed && bucket >= count)),
+        );
         rows(&mut |batch| {
             let (keyed, first) = (self.keyed(side, batch.clone())?, buckets.rows);
             buckets.rows += batch.num_rows() as u64;
             buckets.null_keys += keyed.null_keys();
             let batch = with_positions(&buckets.schema, batch, (first..buckets.rows).collect())?;
-            for parcel in scatter(&batch, keyed.buckets(count as u32), &vec![0; count + 1])? {
+            let mut targets = keyed.buckets(count as u32);
+            for (row, target) in targets.iter_mut().enumerate() {
+                if hot_keys.is_some_and(|hot| hot.matches(&keyed, row).next().is_some()) {
+                    *target = hot_bucket as u32;
+                }
+            }
+            for parcel in
+                scatter(&batch, targets, &groups)?.into_iter().filter(|parcel| parcel.group == 0)
+            {
                 for (bucket, block) in keep_parcel(scratch, parcel)? {
-                    buckets.blocks[bucket].push(block);
+                    buckets.blocks.get_mut(bucket).unwrap_or(&mut buckets.hot).push(block);
                 }
             }
             Ok(())
@@ -77,7 +121,7 @@ impl Joiner<'_> {
         &self,
         side: usize,
         streamed: Stream<'_>,
-        indexed: Vec<Block>,
+        indexed_blocks: &[Block],
         scratch: &dyn Scratch,
         sink: Sink<'_>,
     ) -> Result<Joined> {
@@ -85,11 +129,11 @@ impl Joiner<'_> {
         let schema = self.operands.schema(other)?;
         let memory = crate::scratch::chunk_bytes(schema, scratch.memory_bytes());
         let count =
-            (working_bytes(schema, &indexed) / 2 * 3).div_ceil(memory).clamp(1, MAX_BUCKETS);
-        let mut indexed =
-            self.spread(other, Box::new(|sink| stream(schema, indexed, sink)), count, scratch)?;
-        indexed.blocks[count].clear();
-        let streamed = self.spread(side, streamed, count, scratch)?;
+            (working_bytes(schema, indexed_blocks) / 2 * 3).div_ceil(memory).clamp(1, MAX_BUCKETS);
+        let hot_keys = self.hot_keys(other, indexed_blocks)?;
+        let read_indexed = Box::new(|sink: Sink<'_>| stream(schema, indexed_blocks.to_vec(), sink));
+        let indexed = self.spread(other, read_indexed, false, count, hot_keys.as_ref(), scratch)?;
+        let streamed = self.spread(side, streamed, true, count, hot_keys.as_ref(), scratch)?;
 
         let mut counts = Counts::default();
         (counts.rows[side], counts.null_keys[side]) = (streamed.rows, streamed.null_keys);
@@ -137,10 +181,23 @@ impl Joiner<'_> {
         let converter = RowConverter::new(vec![SortField::new(DataType::UInt64)])?;
         let last = result.fields().len() - 1;
         let columns = Vec::from_iter(0..last);
+        let batch = RecordBatch::new_empty(streamed.schema.clone());
+        let mut hot = HotRows { schema: streamed.schema, blocks: streamed.hot.into_iter(), batch };
+        // Gives some joined rows, with the hot ones that come before the position `end` among them.
+        let mut give = |mut joined: RecordBatch, end: u64| {
+            while let Some((position, row)) = hot.next_before(end)? {
+                let before = positions(&joined).partition_point(|other| *other < position);
+                sink(&joined.slice(0, before).project(&columns)?)?;
+                joined = joined.slice(before, joined.num_rows() - before);
+                self.join_by_reading_all(side, row, indexed_blocks, &mut matched, sink)?;
+            }
+            sink(&joined.project(&columns)?)
+        };
         runs.merge(
             &|batch| Ok(converter.convert_columns(&batch.columns()[last..])?),
-            &mut |batch| sink(&batch.project(&columns)?),
+            &mut |batch| give(batch.clone(), positions(batch).last().copied().unwrap_or(0)),
         )?;
+        give(RecordBatch::new_empty(result), u64::MAX)?;
         Ok(Joined { counts, matched })
     }
 }

@@ -68,6 +68,14 @@ impl Keyed {
         self.words.iter().enumerate().map(bucket).collect()
     }
 
+    /// The first row of each key that has at least `least` rows. Keys that share a hash count as one.
+    pub fn common_rows(&self, least: usize) -> Vec<u32> {
+        let mut rows = Vec::from_iter((0..self.words.len()).filter(|row| self.can_match(*row)));
+        rows.sort_by_key(|row| self.words[*row]);
+        let keys = rows.chunk_by(|a, b| self.words[*a] == self.words[*b]);
+        keys.filter(|rows| rows.len() >= least).map(|rows| rows[0] as u32).collect()
+    }
+
     fn can_match(&self, row: usize) -> bool {
         self.whole.as_ref().is_none_or(|whole| whole.is_valid(row))
     }

@@ -2,6 +2,7 @@
 
 mod buckets;
 mod columns;
+mod hot_keys;
 mod index;
 mod options;
 mod probe;

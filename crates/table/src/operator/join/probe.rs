@@ -62,7 +62,7 @@ impl Joiner<'_> {
         let index = match other {
             Indexed::Memory(index) => index,
             Indexed::Blocks(blocks) => {
-                return self.join_in_buckets(side, streamed, blocks.clone(), scratch, sink);
+                return self.join_in_buckets(side, streamed, blocks, scratch, sink);
             }
         };
         let mut counts = Counts::default();
