@@ -31,6 +31,9 @@ pub struct SchedulerArgs {
     /// Evict a worker after this long without a heartbeat
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = overhand_process::parse_duration)]
     worker_ttl: Duration,
+    /// Let idle workers take over the splits and parts that have waited this long behind a worker's other tasks
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = overhand_process::parse_duration)]
+    steal_after: Duration,
     /// Where to serve the dashboard; :8787 is every interface, and then it asks for a password
     #[arg(long, value_name = "HOST:PORT", env = "OVERHAND_DASHBOARD_ADDRESS", hide_env_values = true, default_value = "127.0.0.1:8787", value_parser = parse_dashboard)]
     dashboard_address: Address,
@@ -78,7 +81,7 @@ impl SchedulerArgs {
         let protocol = self.protocol.as_deref().unwrap_or(self.net.default_protocol());
         let settings = self.net.settings()?;
         let registry = overhand_net::Registry::new(Role::Scheduler, &settings);
-        let options = Options { worker_ttl: self.worker_ttl };
+        let options = Options { worker_ttl: self.worker_ttl, steal_after: self.steal_after };
         let scheduler =
             Scheduler::bind(&registry, &Address::new(protocol, &host, self.port), options).await?;
         let address = overhand_net::advertised(scheduler.address());

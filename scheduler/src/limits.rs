@@ -20,7 +20,9 @@ pub const PREFETCH_SECONDS: f64 = 4e-3;
 /// What moving a result is taken to cost.
 pub const BYTES_PER_SECOND: f64 = 1e9;
 /// A task fails once this many workers have died under it.
-pub const MAX_DEATHS: u8 = 3;
+pub const MIN_DEATHS: u32 = 3;
+/// Or up to this many, in a job whose workers keep dying for other reasons.
+pub const MAX_DEATHS: u32 = 12;
 /// When a link between live workers has failed this often, the job gives up one of them.
 pub const MAX_LINK_FAILURES: u8 = 2;
 /// Each partition costs a few words, and the graph must name a task for it.

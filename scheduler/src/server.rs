@@ -26,11 +26,14 @@ use crate::limits::{EVENT_BATCHES, FAREWELL, HELLO_DEADLINE, IDLE_TICK, TICK};
 pub struct Options {
     /// A worker is evicted after this long without a heartbeat. 30 s.
     pub worker_ttl: Duration,
+    /// Idle workers take over a worker's splits and parts once these have waited this long behind its
+    /// other tasks. 1 s.
+    pub steal_after: Duration,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { worker_ttl: Duration::from_secs(30) }
+        Self { worker_ttl: Duration::from_secs(30), steal_after: Duration::from_secs(1) }
     }
 }
 
@@ -95,7 +98,10 @@ impl Scheduler {
 
         let server = Server { inputs, workers: HashMap::new(), clients: HashMap::new() };
         // On the async threads, beside the comms' own tasks, nothing is handed between threads.
-        overhand_rt::spawn(server.serve(Core::new(self.options.worker_ttl), received)).await;
+        overhand_rt::spawn(
+            server.serve(Core::new(self.options.worker_ttl, self.options.steal_after), received),
+        )
+        .await;
     }
 }
 

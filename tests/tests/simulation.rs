@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use overhand_protocol::Keep;
+use overhand_protocol::client::TaskNews;
+use overhand_protocol::{Keep, KeepShards};
 use overhand_tests::scale;
 use overhand_tests::simulation::{Simulation, exchange, large_exchange, random_run, task};
 
@@ -143,6 +144,80 @@ fn after_a_loss_only_the_lost_partitions_are_sent_again() {
     assert!(
         simulation.clients[0].news.len() == 40 && again > sent / 6 && again < sent / 3,
         "{again} of {sent}"
+    );
+}
+
+#[test]
+fn with_kept_shards_a_loss_reads_only_the_lost_workers_pieces_again() {
+    for (when, reads) in [(KeepShards::Always, 41..56), (KeepShards::Never, 80..81)] {
+        let mut simulation = cluster(4);
+        simulation.keep_shards = when;
+        simulation.submit(0, exchange(0, 40, 40, &[], Keep::Receipt));
+        simulation.run_until(|simulation| simulation.starts.len() > 40);
+        simulation.kill(simulation.alive()[3]);
+        simulation.settle();
+        assert_eq!(simulation.clients[0].news.len(), 40);
+        assert!(reads.contains(&simulation.reads), "{when:?}: {} reads", simulation.reads);
+    }
+}
+
+#[test]
+fn a_job_ends_while_its_oldest_worker_is_replaced_again_and_again() {
+    const PIECES: u32 = 80;
+    for seed in 0..scale(10, 200) {
+        // Runs a job with a kill after every so many steps, and gives its steps and its reads.
+        let run = |steps_between_kills: usize| {
+            let mut simulation = Simulation::new(seed);
+            (0..8).for_each(|_| _ = simulation.join(1, 0));
+            simulation.submit(0, exchange(0, PIECES, 32, &[], Keep::Receipt));
+            let mut steps = 0;
+            while simulation.clients[0].news.len() < 32 {
+                assert!(simulation.clients[0].ended.is_empty() && steps < 100_000, "seed {seed}");
+                simulation.step();
+                steps += 1;
+                if steps % steps_between_kills == 0 {
+                    simulation.kill(simulation.alive()[0]);
+                    simulation.join(1, 0);
+                }
+            }
+            let news = simulation.clients[0].news.values();
+            assert!(
+                news.into_iter().all(|news| matches!(news, TaskNews::Receipt(_))),
+                "seed {seed}"
+            );
+            (steps, simulation.reads)
+        };
+        let (calm_steps, _) = run(usize::MAX);
+        let (_, reads) = run(calm_steps / 5);
+        assert!(reads <= 4 * u64::from(PIECES), "seed {seed}: {reads} reads");
+    }
+}
+
+#[test]
+fn an_idle_worker_takes_over_a_job_that_waits_behind_a_long_task() {
+    let mut simulation = cluster(2);
+    simulation.submit(0, vec![task(0, "slow", &[], Keep::Result)]);
+    simulation.run_until(|simulation| !simulation.starts.is_empty());
+    simulation.hold_work_of = Some(simulation.starts[0].0);
+    simulation.submit(1, exchange(0, 6, 8, &[], Keep::Receipt));
+    simulation.run_until(|simulation| simulation.clients[1].news.len() == 8);
+    assert!(simulation.clients[0].news.is_empty() && simulation.shards_handed > 0);
+    assert_eq!(simulation.reads, 6);
+}
+
+#[test]
+fn a_retirements_copy_that_fails_is_tried_again() {
+    let mut simulation = cluster(1);
+    simulation.submit(0, vec![task(0, "slow", &[], Keep::Result)]);
+    simulation.settle();
+    let stayer = simulation.join(1, 0);
+    simulation.settle();
+    simulation.fetches_to_fail = 2;
+    simulation.retire(simulation.alive()[0]);
+    simulation.settle();
+    assert_eq!(
+        (simulation.alive(), simulation.fetches, simulation.starts.len()),
+        (vec![stayer], 3, 1)
     );
 }
 

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use crate::accelerator::Accelerator;
 use crate::errors::table_failure;
-use crate::exchange::{Endpoint, Receiver};
+use crate::exchange::{Coordinator, Endpoint, Holdings, KeptPieces, Receiver, Sides};
 use crate::limits::{JOB_POLL, JOB_WAIT};
 use crate::links::{Links, RequiredLanes};
 use crate::store::{Charge, JobStore};
@@ -28,6 +28,7 @@ pub struct Job {
     pub id: JobId,
     pub store: Arc<JobStore>,
     pub endpoint: Arc<Endpoint>,
+    pub kept: Arc<KeptPieces>,
     /// Set while the job is prepared, if it is a table job.
     plan: OnceLock<Arc<TablePlan>>,
     /// The first probe on this worker builds it for all.
@@ -35,17 +36,25 @@ pub struct Job {
 }
 
 impl Job {
-    /// `on_withdrawal` hears why, if the worker finds that it cannot hold the job's data.
+    /// For a worker with so many compute `threads`.
     pub fn new(
         start: &JobStart,
         store: Arc<JobStore>,
         links: Arc<Links>,
-        on_withdrawal: impl Fn(Failure) + Send + Sync + 'static,
+        coordinator: Arc<dyn Coordinator>,
+        threads: usize,
     ) -> Self {
         let lanes = RequiredLanes(start.required_lanes.clone());
-        let receiver = Receiver::new(store.clone(), on_withdrawal);
+        let receiver = Receiver::new(Holdings::new(
+            start.job,
+            store.clone(),
+            links.clone(),
+            coordinator,
+            threads,
+        ));
         Self {
             id: start.job,
+            kept: KeptPieces::new(store.clone()),
             store,
             endpoint: Arc::new(Endpoint { links, lanes, receiver }),
             plan: OnceLock::new(),
@@ -63,9 +72,12 @@ impl Job {
     ) -> Result<(), Failure> {
         if let Some(encoded) = start.plan.clone() {
             let job = self.clone();
+            let all_threads = start.threads;
             let check_plan = move || {
                 let plan = overhand_comm::decode(&encoded)?;
                 let plan = job.plan.get_or_init(|| plan);
+                let (rows, first_pieces) = plan.sides();
+                job.holdings().expect(Sides { rows, first_pieces }, all_threads);
                 if plan.engine == Engine::Gpu {
                     accelerator.check(&worker)?;
                 }
@@ -84,6 +96,10 @@ impl Job {
             }
         });
         try_join_all(checks).await.map(drop)
+    }
+
+    pub fn holdings(&self) -> &Holdings {
+        self.endpoint.receiver.holdings()
     }
 
     pub fn plan(&self) -> Result<&Arc<TablePlan>, Failure> {

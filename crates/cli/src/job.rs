@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use futures_lite::future;
 use overhand_client::{
-    Client, Compression, Engine, Error, Format, How, MergeOptions, Output, Summary, TableJob,
+    Client, Compression, Engine, Error, Format, How, KeepShards, MergeOptions, Output, Summary,
+    TableJob,
 };
 use overhand_process::parse_duration;
 use overhand_table::Query;
@@ -122,6 +123,9 @@ pub struct JobArgs {
     /// What partitions the rows and holds the shards
     #[arg(long, default_value = "cpu", value_parser = ["cpu", "gpu"])]
     engine: String,
+    /// When workers keep what they send on disk, so that a loss does not read all input again; auto is from the first loss
+    #[arg(long, value_name = "WHEN", default_value = "auto", value_parser = ["auto", "always", "never"])]
+    keep_shards: String,
     /// Save the dashboard's views in a file, however the job ends
     #[arg(long, value_name = "FILE.html", conflicts_with = "explain")]
     report: Option<PathBuf>,
@@ -158,6 +162,14 @@ impl JobArgs {
         if self.engine == "gpu" { Engine::Gpu } else { Engine::Cpu }
     }
 
+    fn keep_shards(&self) -> KeepShards {
+        match self.keep_shards.as_str() {
+            "always" => KeepShards::Always,
+            "never" => KeepShards::Never,
+            _ => KeepShards::Auto,
+        }
+    }
+
     async fn client(&self) -> Result<Client, Error> {
         self.local
             .connect(&self.cluster, self.engine(), self.wait_for_workers, self.wait_timeout)
@@ -190,6 +202,7 @@ impl JobArgs {
         let job = job
             .wait_for_workers(self.wait_for_workers, self.wait_timeout)
             .require_lanes(&self.require_lanes)
+            .keep_shards(self.keep_shards())
             .engine(self.engine());
         let progress = Progress::new();
         let work = async {

@@ -60,14 +60,16 @@ pub fn describe(summary: &Summary, verb: &str) -> Vec<String> {
         let rows = count(summary.bad_rows, "bad row");
         lines.push(format!("  left out   {rows}, saved in {}", file.display()));
     }
+    lines.extend(summary.hot_key.iter().map(|key| format!("  skew       {key}")));
     if summary.bytes_spilled > 0 {
         lines.push(format!("  spilled    {}", format_bytes(summary.bytes_spilled)));
     }
     if summary.workers_lost > 0 {
         let lost = count(summary.workers_lost.into(), "worker");
         lines.push(format!(
-            "  recovered  from the loss of {lost}, with {} sent again",
-            format_bytes(summary.bytes_resent)
+            "  recovered  from the loss of {lost}, with {} sent again and {:.2} passes over the input",
+            format_bytes(summary.bytes_resent),
+            summary.input_passes
         ));
     }
     lines

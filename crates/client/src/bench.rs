@@ -57,7 +57,7 @@ pub async fn exchange(client: &Client, shape: &Exchange) -> Result<Run> {
     planned.plan.engine = shape.engine;
     let recipes = recipes.iter().map(encode).collect::<Result<Vec<_>, _>>()?;
     let mut kept = |name, args: &Bytes, deps| {
-        graph.add(&Function { name, args: args.clone() }, deps, Role::Anywhere, Keep::Result)
+        graph.add(&Function::new(name, args.clone()), deps, Role::Anywhere, Keep::Result)
     };
     let made = Vec::from_iter(recipes.iter().map(|recipe| kept(MAKE, recipe, Vec::new())));
     let due = Vec::from_iter(
@@ -66,7 +66,7 @@ pub async fn exchange(client: &Client, shape: &Exchange) -> Result<Run> {
     // The clock starts with this task, which every split waits for.
     let gate = kept(NOTHING, &Bytes::new(), due.clone());
     let inputs = |piece: PieceId| vec![made[piece.index()], gate];
-    let keep = Function { name: KEEP, args: Bytes::new() };
+    let keep = Function::new(KEEP, Bytes::new());
     let parts = graph.add_exchange(&planned, inputs, &keep, Keep::Result)?;
     let spec = JobSpec {
         name: "bench".to_owned(),
@@ -92,7 +92,7 @@ pub async fn exchange(client: &Client, shape: &Exchange) -> Result<Run> {
         client.gather::<Digest>(&client.submit_graph(Graph::of_kept(checks)).await?).await?;
     let verified =
         found.into_iter().sum::<Digest>() == client.gather::<Digest>(&due).await?.into_iter().sum();
-    Ok(Run { time, verified, traffic: job.finish().await?.traffic })
+    Ok(Run { time, verified, traffic: job.finish().await?.status.traffic })
 }
 
 /// From the client to every worker.

@@ -123,6 +123,7 @@ impl Client {
             role,
             keep: Keep::Result,
             holders,
+            input_bytes: 0,
         };
         let remote = job
             .extend(1, |id| Ok(Graph { kinds: vec![Kind::new(Kind::DATA)], tasks: vec![task(id)] }))

@@ -178,6 +178,7 @@ impl Graph {
                 role: task.role,
                 keep: *keep,
                 holders: Vec::new(),
+                input_bytes: 0,
             })
         });
         let tasks = tasks.collect::<Result<_>>()?;

@@ -38,6 +38,7 @@ pub mod bench;
 mod client;
 mod data;
 mod graph;
+mod hot_key;
 mod local;
 mod remote;
 mod state;
@@ -50,12 +51,14 @@ mod transfers;
 pub use bytes::Bytes;
 pub use client::Client;
 pub use graph::{Graph, Input, Node, Task};
+pub use hot_key::HotKey;
 pub use local::{LocalCluster, Program};
 pub use overhand_comm::Address;
 pub use overhand_comm::Role;
 pub use overhand_net::{NetArgs, Registry};
 pub use overhand_protocol::{
-    ClusterStatus, Failure as Error, JobId, JobState, JobStatus, Phase, WorkerStatus, code,
+    ClusterStatus, Failure as Error, JobId, JobState, JobStatus, KeepShards, Phase, WorkerStatus,
+    code,
 };
 pub use overhand_rt::block_on;
 pub use overhand_table::{

@@ -17,6 +17,13 @@ pub struct JobHandle {
     tasks_made: Mutex<u32>,
 }
 
+/// What the scheduler says last of a job.
+pub struct Finished {
+    pub status: JobStatus,
+    /// By all runs, those that were lost too.
+    pub input_bytes_read: u64,
+}
+
 impl JobHandle {
     pub async fn submit(state: Arc<State>, spec: JobSpec) -> Result<Arc<Self>> {
         let tasks_made = Mutex::new(spec.graph.tasks.len() as u32);
@@ -71,11 +78,11 @@ impl JobHandle {
         self.state.until(look).await
     }
 
-    pub async fn finish(&self) -> Result<JobStatus> {
+    pub async fn finish(&self) -> Result<Finished> {
         match self.state.ask(Question::Finish(self.id)).await {
-            Ok(Answer::Finished(status)) => {
+            Ok(Answer::Finished { status, input_bytes_read }) => {
                 self.state.news.lock().jobs.remove(&self.id);
-                Ok(*status)
+                Ok(Finished { status: *status, input_bytes_read })
             }
             outcome => Err(self.ended().or(outcome.err()).unwrap_or_else(unexpected)),
         }

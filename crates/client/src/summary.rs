@@ -8,6 +8,8 @@ use overhand_protocol::{JobState, JobStatus};
 use overhand_table::{BinReceipt, Counts, Engine};
 use serde::Serialize;
 
+use crate::HotKey;
+
 /// A finished table job. It serializes to the JSON that `--json` prints.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
@@ -33,8 +35,13 @@ pub struct Summary {
     pub phases: BTreeMap<String, f64>,
     /// The rows of the largest part.
     pub largest_partition_rows: u64,
+    /// The key that makes the largest part far larger than the others, if one does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hot_key: Option<HotKey>,
     /// An estimate of the input's decoded size.
     pub bytes_read: u64,
+    /// The input that workers have read, over its size. It is 1 unless something was lost.
+    pub input_passes: f64,
     /// `ucx`, `tcp`, `tls` or `mixed`: what carried the shards. If none left its worker, what
     /// the workers use to reach the scheduler.
     pub transport: String,
@@ -46,7 +53,7 @@ pub struct Summary {
     pub bytes_by_lane: BTreeMap<String, u64>,
     /// Why links used TCP instead of UCX.
     pub fallbacks: Vec<Fallback>,
-    /// What workers wrote to their spill folders.
+    /// What workers wrote to their spill folders for want of memory, after compression.
     pub bytes_spilled: u64,
     /// The workers that were lost during the job.
     pub workers_lost: u32,
@@ -133,8 +140,14 @@ impl Summary {
             workers,
             seconds: 0.0,
             phases: phases.into_iter().map(|phase| (phase.name, phase.seconds)).collect(),
-            largest_partition_rows: receipts.iter().map(|bin| bin.largest_part_rows).max().unwrap_or(0),
+            largest_partition_rows: receipts
+                .iter()
+                .map(|bin| bin.largest_part_rows)
+                .max()
+                .unwrap_or(0),
+            hot_key: None,
             bytes_read: 0,
+            input_passes: 1.0,
             transport: if traffic.transports.len() > 1 {
                 "mixed".to_owned()
             } else {

@@ -2,20 +2,21 @@
 
 use std::iter::repeat_n;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_lite::future;
 use overhand_protocol::client::TaskNews;
-use overhand_protocol::{JobSpec, JobStatus, Keep, TaskId, WorkerStatus};
+use overhand_protocol::{JobSpec, JobStatus, Keep, KeepShards, TaskId, WorkerStatus};
 use overhand_table::{
-    BinReceipt, ClusterSize, Compression, Counts, Engine, Format, MergeOptions, Planned, Query, Staging, Step,
-    Table,
+    BinReceipt, ClusterSize, Compression, Counts, Engine, Format, MergeOptions, Planned, Query,
+    Staging, Step, Table,
 };
 use serde::Serialize;
 
-use crate::remote::JobHandle;
+use crate::remote::{Finished, JobHandle};
 use crate::table_graph::{self, Function};
-use crate::{Client, Error, Remote, Result, Summary, code};
+use crate::{Client, Error, HotKey, Remote, Result, Summary, code};
 
 /// Where and how a table job writes.
 #[derive(Debug, Clone)]
@@ -71,6 +72,7 @@ pub struct TableJob {
     staging: Staging,
     workers: Option<(u32, Duration)>,
     lanes: Vec<String>,
+    keep_shards: KeepShards,
     started: Instant,
     planning: Duration,
 }
@@ -97,6 +99,16 @@ fn cluster_size(workers: &[WorkerStatus], awaited: u32) -> ClusterSize {
         threads: threads.div_ceil(present.max(1)),
         memory_bytes: workers.iter().map(|worker| worker.memory_limit).min().unwrap_or(0),
     }
+}
+
+/// If a job has run out of room, says which key has taken it.
+async fn with_hot_key(mut error: Error, planned: Arc<Planned>) -> Error {
+    if error.code == code::NO_ROOM
+        && let Some(key) = HotKey::sample(planned).await
+    {
+        error.message = format!("{}; {key}", error.message);
+    }
+    error
 }
 
 impl TableJob {
@@ -143,6 +155,7 @@ impl TableJob {
             staging,
             workers: None,
             lanes: Vec::new(),
+            keep_shards: KeepShards::Auto,
             started,
             planning: started.elapsed(),
         })
@@ -154,11 +167,19 @@ impl TableJob {
         self
     }
 
+    /// Chooses when workers keep a copy of the shards that they send. By default they do from the job's
+    /// first loss on.
+    pub fn keep_shards(mut self, when: KeepShards) -> Self {
+        self.keep_shards = when;
+        self
+    }
+
     /// The job for the scheduler, and the tasks whose receipts are wanted.
     fn spec(&self) -> Result<(JobSpec, Vec<TaskId>)> {
         let last = Function::step(&Step::Assemble)?;
         let (mut spec, wanted) = table_graph::job(&self.planned, &last, Keep::Receipt)?;
         spec.required_lanes.clone_from(&self.lanes);
+        spec.keep_shards = self.keep_shards;
         if let Some((workers, patience)) = self.workers {
             (spec.min_workers, spec.patience) = (workers, Some(patience));
         }
@@ -197,25 +218,30 @@ impl Client {
             job.planned.fit_to(cluster_size(&self.status().await?.workers, awaited));
         }
         let (spec, wanted) = job.spec()?;
-        let TableJob {
-            planned: Planned { plan, rows, bytes, .. }, staging, started, planning, ..
-        } = job;
+        let TableJob { planned, staging, started, planning, .. } = job;
+        let planned = Arc::new(planned);
+        let Planned { plan, rows, bytes, .. } = &*planned;
         let bytes = bytes[0].saturating_add(bytes[1]);
-        let (status, receipts) =
-            future::or(self.write_parts(spec, &wanted, watch), self.local_workers_lost()).await?;
+        let writing = future::or(self.write_parts(spec, &wanted, watch), self.local_workers_lost());
+        let (Finished { status, input_bytes_read }, receipts) = match writing.await {
+            Ok(written) => written,
+            Err(error) => return Err(with_hot_key(error, planned.clone()).await),
+        };
         let counts: Counts = receipts.iter().map(|receipt| receipt.counts).sum();
-        if counts.rows != rows {
+        if counts.rows != *rows {
             return Err(Error::new(
                 code::INTERNAL,
                 format!("the inputs have {rows:?} rows, but {:?} reached the parts", counts.rows),
             ));
         }
-        let (partitions, written) = (plan.partitions(), receipts.iter().map(|bin| bin.parts).sum::<u32>());
+        let (partitions, written) =
+            (plan.partitions(), receipts.iter().map(|bin| bin.parts).sum::<u32>());
         if written != partitions {
             let what = format!("{written} of {partitions} parts were written");
             return Err(Error::new(code::INTERNAL, what));
         }
         let attempts = receipts.iter().flat_map(|bin| repeat_n(bin.attempt, bin.parts as usize));
+        let hot_key = HotKey::of_parts(planned.clone(), &receipts).await;
         let committing = Instant::now();
         let mut summary = Summary::new(
             staging.target().to_owned(),
@@ -225,12 +251,14 @@ impl Client {
             self.comm(),
             plan.engine,
         );
+        summary.hot_key = hot_key;
+        if bytes > 0 {
+            summary.input_passes = input_bytes_read as f64 / bytes as f64;
+        }
         summary.bad_rows = plan.bad_rows();
         summary.bad_rows_file = (summary.bad_rows > 0).then(|| staging.bad_rows_path());
         // Not on another thread: once begun, a commit must end before the program can.
-        staging
-            .commit(&Vec::from_iter(attempts))
-            .map_err(table_error)?;
+        staging.commit(&Vec::from_iter(attempts)).map_err(table_error)?;
         summary.phases.insert("plan".to_owned(), planning.as_secs_f64());
         summary.phases.insert("commit".to_owned(), committing.elapsed().as_secs_f64());
         (summary.bytes_read, summary.seconds) = (bytes, started.elapsed().as_secs_f64());
@@ -252,19 +280,19 @@ impl Client {
     ) -> Result<Vec<Remote>> {
         let planned =
             plan(Query::Shuffle(input.into(), names(on)), Some(partitions), Format::Arrow).await?;
-        let last = Function { name: function, args: overhand_comm::encode(args)? };
+        let last = Function::new(function, overhand_comm::encode(args)?);
         let (spec, wanted) = table_graph::job(&planned, &last, Keep::Result)?;
         let job = JobHandle::submit(self.0.state.clone(), spec).await?;
         Ok(wanted.into_iter().map(|task| Remote::new(&job, task)).collect())
     }
 
-    /// Gives the job's last status, and the receipts of the wanted tasks.
+    /// Gives the scheduler's last word on the job, and the receipts of the wanted tasks.
     async fn write_parts(
         &self,
         spec: JobSpec,
         wanted: &[TaskId],
         mut watch: impl FnMut(&JobStatus),
-    ) -> Result<(JobStatus, Vec<BinReceipt>)> {
+    ) -> Result<(Finished, Vec<BinReceipt>)> {
         let (job, mut receipts) =
             (JobHandle::submit(self.0.state.clone(), spec).await?, Vec::new());
         while receipts.len() < wanted.len() {

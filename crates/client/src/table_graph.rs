@@ -16,11 +16,19 @@ const EXCHANGE: ExchangeId = ExchangeId(0);
 pub struct Function<'a> {
     pub name: &'a str,
     pub args: Bytes,
+    /// How much of the job's input it reads.
+    input_bytes: u64,
+}
+
+impl<'a> Function<'a> {
+    pub fn new(name: &'a str, args: Bytes) -> Self {
+        Self { name, args, input_bytes: 0 }
+    }
 }
 
 impl Function<'static> {
     pub fn step(step: &Step) -> Result<Self> {
-        Ok(Self { name: step.name(), args: encode(step)? })
+        Ok(Self { name: step.name(), args: encode(step)?, input_bytes: step.input_bytes() })
     }
 }
 
@@ -43,7 +51,16 @@ impl Builder {
         let id = TaskId(self.0.tasks.len() as u32);
         let kind = self.0.kinds.len() as u32 - 1;
         let args = function.args.clone();
-        self.0.tasks.push(TaskSpec { id, kind, args, deps, role, keep, holders: Vec::new() });
+        self.0.tasks.push(TaskSpec {
+            id,
+            kind,
+            args,
+            deps,
+            role,
+            keep,
+            holders: Vec::new(),
+            input_bytes: function.input_bytes,
+        });
         id
     }
 
@@ -93,8 +110,8 @@ pub fn job(planned: &Planned, last: &Function<'_>, keep: Keep) -> Result<(JobSpe
         exchanges,
         min_workers: 1,
         patience: Some(crate::client::WORKER_PATIENCE),
-        required_lanes: Vec::new(),
         graph: graph.0,
+        ..JobSpec::default()
     };
     Ok((spec, wanted))
 }

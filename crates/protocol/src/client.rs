@@ -76,8 +76,13 @@ pub enum Answer {
         /// How many tasks it began with.
         tasks: u32,
     },
-    /// The job's last status.
-    Finished(Box<JobStatus>),
+    /// The job has ended well.
+    Finished {
+        /// Its last status.
+        status: Box<JobStatus>,
+        /// The [`input_bytes`](crate::TaskSpec::input_bytes) of all runs that read their input.
+        input_bytes_read: u64,
+    },
     /// The worker has left.
     Retired {
         /// Nothing was lost with it.

@@ -26,8 +26,24 @@ pub struct JobSpec {
     pub patience: Option<Duration>,
     /// If any are named, no link between workers may use another lane.
     pub required_lanes: Vec<String>,
+    /// When its splits keep a copy of what they send.
+    pub keep_shards: KeepShards,
     /// Its first tasks, which include all that belong to an exchange.
     pub graph: Graph,
+}
+
+/// When workers keep a copy of the shards that they send, on their own disks. A loss then costs a second
+/// read of the lost worker's pieces only, in place of the whole input.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum KeepShards {
+    /// From the job's first loss on.
+    #[default]
+    Auto,
+    /// From its start.
+    Always,
+    /// Not at all.
+    Never,
 }
 
 /// Tasks. They may depend on each other, and on those that the job already has.
@@ -78,6 +94,13 @@ pub struct TaskSpec {
     /// For [`Role::Data`], the workers that have it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub holders: Vec<WorkerId>,
+    /// How much of the job's input a run of it reads.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub input_bytes: u64,
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
 }
 
 /// Where a task runs.

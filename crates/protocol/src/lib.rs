@@ -16,7 +16,7 @@ mod task_map;
 pub mod worker;
 
 pub use failure::{Class, Failure, code};
-pub use graph::{Graph, JobSpec, Keep, Kind, Resources, Role, TaskSpec};
+pub use graph::{Graph, JobSpec, Keep, KeepShards, Kind, Resources, Role, TaskSpec};
 pub use ids::{
     Epoch, ExchangeId, HandOverId, JobId, PartitionId, Peer, PieceId, RunId, TaskId, WorkerId,
 };

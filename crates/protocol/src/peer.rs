@@ -35,6 +35,23 @@ pub enum Request {
     },
     /// Ends a piece. The reply says that all its shards are stored.
     Seal(Seal),
+    /// Brings one frame of shards for the worker to hold for their owner. The reply is
+    /// [`Reply::Failed`] if it has no room.
+    Lend {
+        /// Names the frame.
+        loan: LoanId,
+        /// Of its shards, in order.
+        lengths: Vec<u64>,
+    },
+    /// Gets one shard of a loan, which the worker goes on holding.
+    ReadLoan {
+        /// The loan.
+        loan: LoanId,
+        /// The shard's place in it.
+        shard: u32,
+    },
+    /// Frees a loan. It has no reply.
+    EndLoan(LoanId),
     /// Gets results, one in each frame of the reply.
     Fetch {
         /// The worker that asks, or `None` for a client.
@@ -46,6 +63,17 @@ pub enum Request {
     Put(Chunk),
     /// Gets the log of transfers.
     Transfers,
+}
+
+/// Names a frame of shards that their owner has lent to another worker.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct LoanId {
+    /// Their job.
+    pub job: JobId,
+    /// Their owner.
+    pub owner: WorkerId,
+    /// Counts the owner's loans in that job.
+    pub number: u64,
 }
 
 /// A worker's reply.
@@ -60,7 +88,7 @@ pub enum Reply {
     },
     /// One entry for each peer.
     Transfers(Vec<TransferLog>),
-    /// The worker no longer has the job or the result.
+    /// The worker no longer has the job, the result or the loan.
     Gone,
     /// The request cannot be met.
     Failed(Failure),

@@ -78,7 +78,8 @@ pub enum ToWorker {
     Run(Run),
     /// Stop this run, or free its result.
     Release(RunId),
-    /// Drop this run if it has not started: another worker is idle.
+    /// Give this run back, since another worker is idle. That works for a run that has not started, for
+    /// an assemble that still waits for a thread, and for any split.
     Revoke(RunId),
     /// Asks for a sign of life.
     Ping {
@@ -96,10 +97,26 @@ pub enum ToWorker {
     },
     /// Gets one [`FromWorker::HandedOver`], unless the job has ended.
     HandOver(Box<HandOver>),
+    /// Answers [`FromWorker::MembersWanted`].
+    Members {
+        /// The job.
+        job: JobId,
+        /// Those who work on it now.
+        members: Members,
+    },
     /// The worker is leaving. [`Stop`](Self::Stop) follows once others have its data.
     Retire,
     /// Exit.
     Stop,
+}
+
+/// The workers that are ready for a job, and are not leaving.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Members {
+    /// All but the worker that has asked.
+    pub others: Vec<Arc<Peer>>,
+    /// Their compute threads and its own.
+    pub threads: u64,
 }
 
 /// An order to pass partitions, with the shards that have come so far, to their next owner.
@@ -138,6 +155,8 @@ pub struct JobStart {
     pub required_lanes: Vec<String>,
     /// The workers whose links must be checked against those lanes.
     pub peers: Vec<Arc<Peer>>,
+    /// The compute threads of the whole cluster.
+    pub threads: u64,
 }
 
 /// Who owns each partition of an exchange.
@@ -220,6 +239,8 @@ pub struct SplitStep {
     pub delivered: Epoch,
     /// An earlier attempt may have sent these rows already.
     pub is_repeat: bool,
+    /// The worker should keep a copy of the piece's shards, if it has room.
+    pub keep: bool,
 }
 
 /// Which shards an assemble takes.
@@ -266,6 +287,15 @@ pub enum FromWorker {
         /// Why not.
         cause: Box<Failure>,
     },
+    /// Neither the worker nor any other member has room for the job's data.
+    ClusterFull {
+        /// The job.
+        job: JobId,
+        /// Why the worker itself has none.
+        cause: Box<Failure>,
+    },
+    /// The worker has more than its share of a job's shards, and looks for others to lend them to.
+    MembersWanted(JobId),
     /// A run has ended.
     Finished {
         /// The run.
@@ -289,6 +319,13 @@ pub enum FromWorker {
         succeeded: bool,
         /// What was sent.
         traffic: Box<Traffic>,
+    },
+    /// A result that [`ToWorker::Copy`] named could not be fetched.
+    CopyFailed {
+        /// The result's job.
+        job: JobId,
+        /// The attempt that made it.
+        run: RunId,
     },
     /// The worker has a copy of a result.
     Holding {
@@ -317,14 +354,29 @@ pub enum Outcome {
         traffic: Box<Traffic>,
         /// The owners that did not take all their shards.
         unreachable: Vec<WorkerId>,
+        /// The worker's copy of the piece's shards.
+        copy: KeptCopy,
     },
-    /// An input could not be fetched.
+    /// An input, or a shard that was lent, could not be fetched.
     Blocked {
         /// The worker that has it.
         holder: WorkerId,
     },
-    /// It was released or revoked, or it should run elsewhere.
+    /// It was given back, and has used nothing up.
+    Revoked,
+    /// It was released, or it should run elsewhere.
     Dropped,
     /// It failed, and would fail anywhere.
     Failed(Box<Failure>),
+}
+
+/// Whether a worker has a copy of the shards of a piece that it has just sent.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum KeptCopy {
+    /// It has none.
+    None,
+    /// It has read the piece, and made one.
+    Made,
+    /// It has sent the one that it had, and read nothing.
+    Replayed,
 }

@@ -44,9 +44,9 @@ pub use output::BinReceipt;
 pub use output::{OutputPlan, PartReceipt, PartWriter, Staging};
 pub use partitioner::{Route, Routed};
 pub use piece::Piece;
+pub use plan::{Broadcast, Engine, Explanation, Planned, Query, Splitter, TablePlan};
 #[doc(hidden)]
 pub use plan::{ClusterSize, Step};
-pub use plan::{Broadcast, Engine, Explanation, Planned, Query, Splitter, TablePlan};
 pub use preview::{Preview, preview};
 pub use schema::TableSchema;
 pub use scratch::{Block, Loader, Scratch};

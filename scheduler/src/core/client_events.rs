@@ -73,8 +73,9 @@ impl Core {
         own_job(&mut self.jobs, client, id)?;
         let job = self.jobs.remove(&id).ok_or_else(|| no_job(id))?;
         let status = JobStatus { state: JobState::Done, progress: 1.0, ..job.status() };
+        let input_bytes_read = job.input_bytes_read();
         self.end_job(job, status.clone(), false);
-        Ok(Answer::Finished(Box::new(status)))
+        Ok(Answer::Finished { status: Box::new(status), input_bytes_read })
     }
 
     fn cancel(&mut self, id: JobId) -> Result<Answer, Failure> {

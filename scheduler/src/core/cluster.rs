@@ -132,7 +132,8 @@ impl Cluster {
     pub fn start_run(&mut self, id: WorkerId, assignment: Assignment) -> RunId {
         self.runs_started += 1;
         let run = self.last_run();
-        self.update(id, |worker| worker.start_run(run, assignment));
+        let now = self.now;
+        self.update(id, |worker| worker.start_run(run, assignment, now));
         run
     }
 
@@ -142,10 +143,23 @@ impl Cluster {
     }
 
     pub fn end_run(&mut self, id: WorkerId, run: RunId) -> Option<Assignment> {
-        self.update(id, |worker| worker.end_run(run))?
+        let now = self.now;
+        self.update(id, |worker| worker.end_run(run, now))?
     }
 
-    /// Asks a worker to give a run back, if it has not started it.
+    /// Notes which workers have had all their threads held by the same runs for this long.
+    pub fn find_stalled(&mut self, after: Duration) {
+        for worker in self.workers.values_mut() {
+            worker.check_for_stall(self.now, after);
+        }
+    }
+
+    /// The compute threads of all workers.
+    pub fn threads(&self) -> u64 {
+        self.workers().map(|worker| worker.threads() as u64).sum()
+    }
+
+    /// Asks a worker to give a run back, if it still can.
     pub fn revoke(&mut self, id: WorkerId, run: RunId) {
         if let Some(worker) = self.workers.get_mut(&id) {
             worker.mark_revoked(run);
@@ -158,7 +172,7 @@ impl Cluster {
         self.update(id, Worker::start_leaving);
         self.send(id, ToWorker::Retire);
         let runs = self.worker(id).into_iter().flat_map(Worker::runs);
-        let revocable = runs.filter(|(_, assignment)| assignment.is_revocable);
+        let revocable = runs.filter(|(_, assignment)| assignment.can_run_anywhere());
         for run in Vec::from_iter(revocable.map(|(run, _)| *run)) {
             self.revoke(id, run);
         }

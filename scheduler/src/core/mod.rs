@@ -1,6 +1,7 @@
 //! The scheduler's decisions, as a pure state machine: events and the time go in, and instructions
 //! come out. It is public for the simulation only.
 
+mod blame;
 mod client_events;
 mod cluster;
 mod events;
@@ -42,6 +43,7 @@ use crate::limits::MAX_TICK;
 /// `worker_events` and `client_events`, and pass what concerns one job to that job.
 pub struct Core {
     worker_ttl: Duration,
+    steal_after: Duration,
     cluster: Cluster,
     jobs: BTreeMap<JobId, Job>,
     jobs_accepted: u64,
@@ -53,9 +55,10 @@ pub struct Core {
 
 impl Core {
     /// A scheduler with no workers, at time 0.
-    pub fn new(worker_ttl: Duration) -> Self {
+    pub fn new(worker_ttl: Duration, steal_after: Duration) -> Self {
         Self {
             worker_ttl,
+            steal_after,
             cluster: Cluster::default(),
             jobs: BTreeMap::new(),
             jobs_accepted: 0,
@@ -121,6 +124,7 @@ impl Core {
         self.last_tick = self.cluster.now();
         self.evict_silent_workers(passed);
         self.advance_retirements();
+        self.cluster.find_stalled(self.steal_after);
         for job in self.jobs.values_mut() {
             job.on_tick(&mut self.cluster);
         }

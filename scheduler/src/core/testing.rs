@@ -40,5 +40,6 @@ pub fn task(id: u32, deps: &[u32], keep: Keep) -> TaskSpec {
         role: Role::Anywhere,
         keep,
         holders: Vec::new(),
+        input_bytes: 0,
     }
 }

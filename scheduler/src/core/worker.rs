@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use overhand_protocol::overview::Vitals;
 use overhand_protocol::peer::TransferLog;
-use overhand_protocol::worker::WorkerInfo;
+use overhand_protocol::worker::{ExchangeStep, WorkerInfo};
 use overhand_protocol::{
     Epoch, JobId, Kind, Peer, Resources, RunId, TaskId, WorkerId, WorkerStatus,
 };
@@ -20,12 +20,25 @@ pub struct Assignment {
     pub task: TaskId,
     pub kind: Arc<Kind>,
     pub estimated_seconds: f64,
+    pub step: Option<ExchangeStep>,
     /// For a split, the epoch of the owners that it uses.
     pub epoch: Epoch,
-    /// Another worker could run it, and it has not been revoked yet.
+    /// Its task is not tied to this worker, and it has not been revoked yet.
     pub is_revocable: bool,
     /// Workers have died under its task, so it runs with nothing beside it.
     pub is_isolated: bool,
+}
+
+impl Assignment {
+    /// Whether any worker could run it in this one's place, with no shards to move or to send again.
+    pub fn can_run_anywhere(&self) -> bool {
+        self.is_revocable && self.step.is_none()
+    }
+
+    /// A split takes a thread for one batch at a time. Any other run holds one until it ends.
+    pub fn holds_a_thread(&self) -> bool {
+        !matches!(self.step, Some(ExchangeStep::Split(_)))
+    }
 }
 
 /// A worker that has joined, with the runs that it has been given and has not finished.
@@ -38,6 +51,11 @@ pub struct Worker {
     backlog_seconds: f64,
     /// The resources that `runs` leave free.
     free: Resources,
+    /// How many of `runs` hold a thread, or wait to.
+    thread_holders: usize,
+    /// When a thread last went to another of those.
+    threads_changed_at: Duration,
+    is_stalled: bool,
     /// It is retiring, and gets nothing new.
     is_leaving: bool,
     pub health: Health,
@@ -62,6 +80,9 @@ impl Worker {
             runs: BTreeMap::new(),
             backlog_seconds: 0.0,
             free: info.resources.clone(),
+            thread_holders: 0,
+            threads_changed_at: Duration::ZERO,
+            is_stalled: false,
             is_leaving: false,
             health: Health::default(),
             info,
@@ -104,6 +125,24 @@ impl Worker {
         !self.is_leaving && self.runs.len() < self.threads()
     }
 
+    /// Whether all its threads are held by long runs, so that any other would wait for who knows how long.
+    pub fn is_stalled(&self) -> bool {
+        self.is_stalled
+    }
+
+    pub fn check_for_stall(&mut self, now: Duration, after: Duration) {
+        self.is_stalled = self.thread_holders >= self.threads()
+            && now.saturating_sub(self.threads_changed_at) >= after;
+    }
+
+    /// The runs that it can have started. It takes them in order, and a split beyond its threads too.
+    pub fn started_runs(&self) -> impl Iterator<Item = RunId> {
+        let runs = self.runs.iter().take(self.threads() + 1).enumerate();
+        let started =
+            runs.filter(|(place, (_, run))| *place < self.threads() || !run.holds_a_thread());
+        started.map(|(_, (id, _))| *id)
+    }
+
     /// Whether it should be given another run. It gets one more than it has threads, so that no
     /// thread waits for the scheduler, and more still if they are short.
     pub fn has_room(&self) -> bool {
@@ -126,7 +165,13 @@ impl Worker {
         self.info.functions.contains(&kind.function) && covers(&self.free, &kind.resources)
     }
 
-    pub fn start_run(&mut self, run: RunId, assignment: Assignment) {
+    pub fn start_run(&mut self, run: RunId, assignment: Assignment, now: Duration) {
+        if assignment.holds_a_thread() {
+            self.thread_holders += 1;
+            if self.thread_holders <= self.threads() {
+                self.threads_changed_at = now;
+            }
+        }
         self.backlog_seconds += assignment.estimated_seconds;
         for (name, amount) in &assignment.kind.resources {
             if let Some(free) = self.free.get_mut(name) {
@@ -136,8 +181,16 @@ impl Worker {
         self.runs.insert(run, assignment);
     }
 
-    pub fn end_run(&mut self, run: RunId) -> Option<Assignment> {
+    pub fn end_run(&mut self, run: RunId, now: Duration) -> Option<Assignment> {
         let assignment = self.runs.remove(&run)?;
+        if assignment.holds_a_thread() {
+            let earlier = self.runs.range(..run).filter(|(_, run)| run.holds_a_thread());
+            if earlier.take(self.threads()).count() < self.threads() {
+                self.threads_changed_at = now;
+                self.is_stalled = false;
+            }
+            self.thread_holders -= 1;
+        }
         self.backlog_seconds -= assignment.estimated_seconds;
         if self.runs.is_empty() {
             // Rounding errors must not add up.

@@ -82,6 +82,21 @@ impl Core {
                     job.on_worker_withdrawn(worker, *cause, &mut self.cluster);
                 }
             }
+            FromWorker::ClusterFull { job, cause } => {
+                if let Some(job) = self.jobs.get_mut(&job) {
+                    job.on_cluster_full(worker, *cause);
+                }
+            }
+            FromWorker::MembersWanted(job) => {
+                if let Some(job) = self.jobs.get_mut(&job) {
+                    job.on_members_wanted(worker, &mut self.cluster);
+                }
+            }
+            FromWorker::CopyFailed { job, run } => {
+                if let Some(job) = self.jobs.get_mut(&job) {
+                    job.on_copy_failed(run, worker);
+                }
+            }
             FromWorker::Spilled { job, bytes } => {
                 if let Some(job) = self.jobs.get_mut(&job) {
                     job.on_spilled(bytes);

@@ -41,6 +41,7 @@ pub fn task(id: u32, function: &str, deps: &[u32], keep: Keep) -> TaskSpec {
         role: Role::Anywhere,
         keep,
         holders: Vec::new(),
+        input_bytes: 0,
     }
 }
 

@@ -14,16 +14,16 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use overhand_protocol::client::{Answer, FromClient, TaskNews, ToClient};
-use overhand_protocol::{Failure, JobId, TaskId, WorkerId};
+use overhand_protocol::{Failure, JobId, KeepShards, TaskId, WorkerId};
 use overhand_scheduler::core::{ClientId, Core, Event, Instruction};
 
 pub use self::graphs::{exchange, task};
 pub use self::scenarios::{large_exchange, random_run};
-use self::state::{Action, Worker};
+use self::state::{Action, Work, Worker};
 
 const TICK: Duration = Duration::from_millis(100);
 const WORKER_TTL: Duration = Duration::from_secs(3);
-
+const STEAL_AFTER: Duration = Duration::from_secs(1);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// What the scheduler's core has had to do.
@@ -67,7 +67,7 @@ pub struct Simulation {
     actions: Vec<Action>,
     /// Pairs of workers that cannot reach each other.
     cut: BTreeSet<[WorkerId; 2]>,
-    /// A worker whose runs do not end for now.
+    /// A worker whose runs do not end for now, unless they are revoked.
     pub hold_work_of: Option<WorkerId>,
     /// So far.
     pub cost: Cost,
@@ -75,6 +75,12 @@ pub struct Simulation {
     pub starts: Vec<(WorkerId, JobId, TaskId)>,
     /// How many results were fetched from another worker.
     pub fetches: u64,
+    /// How many splits read their piece, and did not send a kept copy.
+    pub reads: u64,
+    /// When the jobs that are submitted keep their shards.
+    pub keep_shards: KeepShards,
+    /// How many of the next fetches fail, with no link at fault.
+    pub fetches_to_fail: u32,
     /// How many shards were sent.
     pub shards: u64,
     /// How many shards were handed from one owner to the next.
@@ -88,7 +94,7 @@ impl Simulation {
     pub fn new(seed: u64) -> Self {
         Self {
             random: Rng::with_seed(seed),
-            core: Core::new(WORKER_TTL),
+            core: Core::new(WORKER_TTL, STEAL_AFTER),
             thorough: true,
             now: Duration::ZERO,
             step_time: Duration::from_millis(1),
@@ -102,6 +108,9 @@ impl Simulation {
             cost: Cost::default(),
             starts: Vec::new(),
             fetches: 0,
+            reads: 0,
+            keep_shards: KeepShards::Auto,
+            fetches_to_fail: 0,
             shards: 0,
             shards_handed: 0,
             most_held: 0,
@@ -158,7 +167,11 @@ impl Simulation {
                 let message = self.clients[id.0 as usize].outbox.pop_front().unwrap();
                 self.feed(Event::Client(id, message));
             }
-            Action::Work(id, _) if self.hold_work_of == Some(id) => self.actions.push(action),
+            Action::Work(id, Work::Run(run))
+                if self.hold_work_of == Some(id) && !self.workers[&id].running[&run].revoked =>
+            {
+                self.actions.push(action);
+            }
             Action::Up(id) | Action::Down(id) | Action::Work(id, _) => self.act(id, action),
         }
     }

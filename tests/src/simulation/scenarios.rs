@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use overhand_protocol::client::{Answer, FromClient, Question, TaskNews};
-use overhand_protocol::{JobId, Keep, TaskId, TaskSpec, code};
+use overhand_protocol::{JobId, JobSpec, Keep, KeepShards, TaskId, TaskSpec, code};
 
 use super::{Cost, Simulation, graphs};
 
@@ -23,7 +23,8 @@ impl Job {
 impl Simulation {
     /// Submits a job of the simulation's functions, with its tasks in any order but an exchange's.
     pub fn submit(&mut self, client: usize, tasks: Vec<TaskSpec>) -> JobId {
-        match self.ask(client, Question::Submit(Box::new(graphs::job(tasks)))) {
+        let spec = JobSpec { keep_shards: self.keep_shards, ..graphs::job(tasks) };
+        match self.ask(client, Question::Submit(Box::new(spec))) {
             Ok(Answer::Accepted { job, .. }) => job,
             other => panic!("{other:?}"),
         }
@@ -124,6 +125,8 @@ impl Simulation {
 /// workers die, stop, lose links, retire and join. Then the faults end, and every result must be right.
 pub fn random_run(seed: u64, faults: bool) {
     let mut simulation = Simulation::new(seed);
+    simulation.keep_shards =
+        [KeepShards::Auto, KeepShards::Always, KeepShards::Never][seed as usize % 3];
     for number in 0..simulation.random.usize(1..6) {
         let threads = simulation.random.usize(1..4);
         simulation.join(threads, (number as u32 + 1) % 3);
@@ -140,7 +143,12 @@ pub fn random_run(seed: u64, faults: bool) {
         });
     }
     for _ in 0..simulation.random.usize(..12) {
-        (0..simulation.random.usize(..120)).for_each(|_| simulation.step());
+        // Now and then a worker is held for so long that others take over its work.
+        let is_held = simulation.random.u8(..8) == 0;
+        simulation.hold_work_of = simulation.random.choice(simulation.alive()).filter(|_| is_held);
+        (0..simulation.random.usize(..if is_held { 2000 } else { 120 }))
+            .for_each(|_| simulation.step());
+        simulation.hold_work_of = None;
         if faults && simulation.random.u8(..3) > 0 {
             deaths += usize::from(simulation.disturb());
         } else {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
 use overhand_protocol::worker::{FromWorker, HandOver, Owners, Run, ToWorker};
-use overhand_protocol::{JobId, RunId, WorkerId};
+use overhand_protocol::{JobId, PieceId, RunId, WorkerId};
 use overhand_scheduler::core::ClientId;
 use overhand_worker::core::{Inbox, Tasks};
 
@@ -36,6 +36,7 @@ pub struct Running {
     pub stage: usize,
     pub unreachable: Vec<WorkerId>,
     pub cancelled: bool,
+    pub revoked: bool,
 }
 
 /// A worker: its real core and inboxes, and its two queues of messages.
@@ -46,6 +47,8 @@ pub struct Worker {
     pub running: BTreeMap<RunId, Running>,
     pub results: HashMap<RunId, u64>,
     pub inboxes: HashMap<JobId, Inbox<u64>>,
+    /// The pieces that it has kept a copy of.
+    pub kept: BTreeSet<(JobId, PieceId)>,
     pub leaving_since: Option<std::time::Duration>,
     pub gone: BTreeSet<WorkerId>,
     /// `None` is the end of the comm.

@@ -2,7 +2,7 @@
 
 use overhand_protocol::peer::Origin;
 use overhand_protocol::worker::{
-    AssembleStep, ExchangeStep, FromWorker, Outcome, SplitStep, ToWorker, WorkerInfo,
+    AssembleStep, ExchangeStep, FromWorker, KeptCopy, Outcome, SplitStep, ToWorker, WorkerInfo,
 };
 use overhand_protocol::{Failure, PartitionId, RunId, WorkerId, code};
 use overhand_scheduler::core::Event as SchedulerEvent;
@@ -28,6 +28,7 @@ impl Simulation {
                 running,
                 results,
                 inboxes,
+                kept: Default::default(),
                 leaving_since: None,
                 gone,
                 up,
@@ -162,7 +163,8 @@ impl Simulation {
             }
             ToWorker::Retire => return self.worker(id).leaving_since = Some(self.now),
             ToWorker::Stop => return assert!(self.worker(id).leaving_since.is_some()),
-            other @ (ToWorker::Refused(_) | ToWorker::NotAdmitted(_)) => {
+            other
+            @ (ToWorker::Refused(_) | ToWorker::NotAdmitted(_) | ToWorker::Members { .. }) => {
                 panic!("unexpected: {other:?}")
             }
         };
@@ -187,6 +189,7 @@ impl Simulation {
                             stage: 0,
                             unreachable: Vec::new(),
                             cancelled: false,
+                            revoked: false,
                         },
                     );
                     let on_gpus = worker
@@ -201,6 +204,7 @@ impl Simulation {
                     self.actions.push(Action::Work(id, Work::Run(run_id)));
                 }
                 Instruction::Cancel(run) => worker.running.get_mut(&run).unwrap().cancelled = true,
+                Instruction::Revoke(run) => worker.running.get_mut(&run).unwrap().revoked = true,
                 Instruction::Fetch { holder, results, .. } => {
                     self.actions.push(Action::Work(id, Work::Fetch(holder.id, results)))
                 }
@@ -227,8 +231,10 @@ impl Simulation {
         let Some(reached) = self.reaches(id, holder) else {
             return self.actions.push(Action::Work(id, Work::Fetch(holder, results)));
         };
+        let works = reached && self.fetches_to_fail == 0;
+        self.fetches_to_fail = self.fetches_to_fail.saturating_sub(1);
         let values: Option<Vec<u64>> =
-            results.iter().map(|result| self.result(holder, *result).filter(|_| reached)).collect();
+            results.iter().map(|result| self.result(holder, *result).filter(|_| works)).collect();
         for (place, result) in results.into_iter().enumerate() {
             self.worker(id).results.extend(values.as_ref().map(|values| (result, values[place])));
             self.fetches += 1;
@@ -253,12 +259,27 @@ impl Simulation {
             }
             None => Ok(graphs::value(task, &running.inputs)),
             Some(_) if running.cancelled => Err(Outcome::Dropped),
+            Some(_) if running.revoked => Err(Outcome::Revoked),
             Some(ExchangeStep::Split(_)) if self.thorough && self.push(id, &mut running) => {
                 self.worker(id).running.insert(run, running);
                 return self.actions.push(Action::Work(id, Work::Run(run)));
             }
-            Some(ExchangeStep::Split(_)) => {
-                Err(Outcome::Sent { traffic: Box::default(), unreachable: running.unreachable })
+            Some(ExchangeStep::Split(SplitStep { piece, keep, .. })) => {
+                let kept = &mut self.worker(id).kept;
+                let copy = if kept.contains(&(job, piece)) {
+                    KeptCopy::Replayed
+                } else if keep {
+                    kept.insert((job, piece));
+                    KeptCopy::Made
+                } else {
+                    KeptCopy::None
+                };
+                self.reads += u64::from(copy != KeptCopy::Replayed);
+                Err(Outcome::Sent {
+                    traffic: Box::default(),
+                    unreachable: running.unreachable,
+                    copy,
+                })
             }
             Some(ExchangeStep::Assemble(_)) if !self.thorough => Ok(0),
             Some(ExchangeStep::Assemble(AssembleStep { partition, pieces, epoch, .. })) => {
@@ -304,9 +325,11 @@ impl Simulation {
             .filter(|(_, owner)| *owner as usize == index)
             .map(|(partition, _)| PartitionId(partition))
             .collect();
-        let Some(reached) = self.reaches(id, peer.id).or(due.is_empty().then_some(true)) else {
-            return true;
-        };
+        if due.is_empty() {
+            running.stage += 2;
+            return self.push(id, running);
+        }
+        let Some(reached) = self.reaches(id, peer.id) else { return true };
         match self
             .workers
             .get_mut(&peer.id)
@@ -315,7 +338,6 @@ impl Simulation {
             .get_mut(&origin.job)
             .filter(|_| reached)
         {
-            _ if due.is_empty() => {}
             None => running.unreachable.push(peer.id),
             Some(inbox) => {
                 for partition in due {

@@ -9,10 +9,16 @@ use overhand_tests::peer::{Carrier, Rig};
 use overhand_tests::process::Signal;
 use overhand_tests::{scale, skip};
 
-use crate::trial::{JOBS, Trial};
+use crate::trial::{JOBS, Trial, write_skewed};
 
 const WORKERS: usize = 4;
 const FLAGS: &str = "--comm-timeout 3s --drain-timeout 3s";
+/// For one run in five, whose workers have so little memory that they spill and lend.
+const SPILLING_JOBS: [&str; 3] = [
+    "shuffle in --on key",
+    "merge keys.parquet in --on key --how outer",
+    "sort in --by key:desc --partitions 300",
+];
 
 /// Says whether the job lost a worker.
 fn run(seed: u64, with_hosts: bool) -> bool {
@@ -21,8 +27,17 @@ fn run(seed: u64, with_hosts: bool) -> bool {
     let rig = Rig::new(if ucx { Carrier::SharedMemory } else { Carrier::Tcp });
     let network = (with_hosts && seed % 4 >= 2).then(|| Network::new().unwrap());
     let mut cluster = Cluster::on(network, &rig, "--worker-ttl 4s");
-    cluster.add_workers(WORKERS, FLAGS);
-    let trial = Trial::new(&rig, &cluster, JOBS[seed as usize % 3]);
+    let spills = seed % 5 == 4;
+    let (jobs, memory) = if spills { (SPILLING_JOBS, "--memory-limit 128MiB") } else { (JOBS, "") };
+    let flags = &format!("{FLAGS} {memory}");
+    if spills {
+        write_skewed(&rig, 8);
+    }
+    cluster.add_workers(WORKERS, flags);
+    let keep = ["auto", "always", "never"][random.usize(..3)];
+    let job = format!("{} --keep-shards {keep}", jobs[seed as usize % 3]);
+    let trial = Trial::new(&rig, &cluster, &job);
+    assert_eq!(trial.calm["bytes_spilled"] != 0, spills, "{}", trial.calm);
     let (client, seconds) = (trial.begin(&cluster), trial.calm["seconds"].as_f64().unwrap());
     let mut victims = Vec::from_iter(0..WORKERS);
     random.shuffle(&mut victims);
@@ -43,11 +58,11 @@ fn run(seed: u64, with_hosts: bool) -> bool {
                 network.cut(victim, (victim + random.usize(1..WORKERS)) % WORKERS)
             }
             (4..=6, _) => cluster.workers[victim].signal(Signal::TERM),
-            _ => cluster.add_workers(1, FLAGS),
+            _ => cluster.add_workers(1, flags),
         }
     }
     // The job may have no worker left.
-    cluster.add_workers(1, FLAGS);
+    cluster.add_workers(1, flags);
     for victim in stopped.into_iter().filter(|_| random.bool()) {
         cluster.scheduler.wait_for_log(&format!("worker w{victim} left"));
         cluster.workers[victim].signal(Signal::CONT);

@@ -12,6 +12,7 @@ use crate::trial::{Brake, JOBS, Trial, brakeable, wait_for_last_split, wait_for_
 on_both_transports!(
     a_kill_in_the_first_phase,
     a_kill_after_the_last_split_costs_only_the_lost_share,
+    kept_shards_spare_the_input_where_they_have_room,
     two_kills_and_one_during_the_recovery,
     a_stalled_worker_is_evicted_and_changes_nothing_when_it_wakes,
     an_input_that_changes_between_attempts_fails_the_job,
@@ -41,6 +42,30 @@ fn a_kill_after_the_last_split_costs_only_the_lost_share(rig: &Rig) {
             summary["bytes_resent"].as_f64().unwrap() / trial.calm["bytes_sent"].as_f64().unwrap();
         println!("{job}: {share:.3} of the bytes were sent again");
         assert!(summary["workers_lost"] == 1 && share > 0.1 && share <= 0.35, "{share}: {summary}");
+    }
+}
+
+fn kept_shards_spare_the_input_where_they_have_room(rig: &Rig) {
+    // In the last case only the braked worker has room for a copy, of its one piece.
+    for (job, when, worker_flags, passes) in [
+        (JOBS[0], "always", "", 1.05..1.5),
+        (JOBS[1], "always", "", 1.05..1.5),
+        (JOBS[2], "always", "", 1.05..1.5),
+        (JOBS[0], "never", "", 2.0..2.3),
+        (JOBS[0], "always", "--spill-limit 1KiB", 1.9..2.3),
+    ] {
+        let mut cluster = brakeable(rig, "", 1);
+        cluster.add_workers(5, worker_flags);
+        let trial = Trial::new(rig, &cluster, &format!("{job} --keep-shards {when}"));
+        assert_eq!(trial.calm["input_passes"], 1.0);
+        let brake = Brake::on(rig, &cluster, 0);
+        let client = trial.begin(&cluster);
+        wait_for_last_split(&cluster);
+        cluster.workers[5].signal(Signal::KILL);
+        cluster.wait_for_job(|job| job["workers_lost"] == 1);
+        drop(brake);
+        let found = trial.finish(client)["input_passes"].as_f64().unwrap();
+        assert!(passes.contains(&found), "{job}, {when} {worker_flags}: {found} passes");
     }
 }
 

@@ -31,4 +31,5 @@ mod losses;
 mod membership;
 mod releases;
 mod room;
+mod skew;
 mod trial;

@@ -2,43 +2,22 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use arrow_array::{ArrayRef, BinaryArray, Int64Array, RecordBatch};
 use overhand_tests::cluster::Cluster;
 use overhand_tests::peer::Rig;
 use overhand_tests::process::{Process, Signal, memory, succeeds, wrapped};
 use overhand_tests::{skip, tables, wait_until};
 
-use crate::trial::{Brake, brakeable, spill_files, wait_for_last_split};
+use crate::trial::{Brake, brakeable, spill_files, wait_for_last_split, write_skewed};
 
 on_both_transports!(
     one_key_at_four_times_the_limit_spills_and_stays_within_it,
     a_cgroups_limit_is_kept,
+    spilled_text_is_compressed,
+    a_stalled_spill_disk_evicts_nobody,
     spill_files_go_with_their_client_or_at_the_next_start,
     others_take_over_from_a_full_spill_disk_and_a_full_output_disk_is_named,
 );
-
-/// Files of 16 MiB, in which 95% of the rows have one key. `keys.parquet` has every key once.
-fn write_skewed(rig: &Rig, files: i64) {
-    const ROWS: i64 = 4096;
-    for file in 0..files {
-        let rows = || file * ROWS..(file + 1) * ROWS;
-        let keys = Int64Array::from_iter_values(
-            rows().map(|row| if row % 20 == 0 { row % 1000 } else { 7 }),
-        );
-        let data = BinaryArray::from_iter_values(rows().map(|row| row.to_le_bytes().repeat(512)));
-        let columns: [(_, ArrayRef); 2] = [("key", Arc::new(keys)), ("data", Arc::new(data))];
-        tables::write(
-            &rig.sandbox.path(&format!("in/{file}.parquet")),
-            &RecordBatch::try_from_iter(columns).unwrap(),
-            4096,
-        );
-    }
-    let keys =
-        RecordBatch::try_from_iter([("key", Arc::new(Int64Array::from_iter_values(0..500)) as _)]);
-    tables::write(&rig.sandbox.path("keys.parquet"), &keys.unwrap(), 1000);
-}
 
 /// Runs each job with ample memory, then on a cluster that must spill.
 fn assert_same_despite_spilling(rig: &Rig, cluster: &Cluster<'_>, jobs: &[&str]) {
@@ -74,6 +53,34 @@ fn one_key_at_four_times_the_limit_spills_and_stays_within_it(rig: &Rig) {
     let peaks =
         Vec::from_iter(cluster.workers.iter().map(|worker| memory(worker.pid(), "VmHWM") >> 20));
     assert!(peaks.iter().all(|mib| *mib < 128), "the workers' peaks were {peaks:?} MiB");
+}
+
+fn spilled_text_is_compressed(rig: &Rig) {
+    let lines = (0..100_000).map(|row| format!("{row},{}\n", format!("line {row} ").repeat(100)));
+    fs::write(rig.sandbox.path("in.csv"), format!("key,text\n{}", String::from_iter(lines)))
+        .unwrap();
+    let mut cluster = Cluster::new(rig, "");
+    cluster.add_workers(1, "--memory-limit 128MiB --spill-limit 16MiB");
+    let summary = cluster.run("shuffle in.csv --on key --output tight").json(0);
+    assert!(summary["bytes_spilled"].as_u64() > Some(0), "{summary}");
+    rig.sandbox.run("shuffle in.csv --on key --output ample --json --memory-limit 8GiB").json(0);
+    assert!(tables::files(&rig.sandbox.path("tight")) == tables::files(&rig.sandbox.path("ample")));
+}
+
+fn a_stalled_spill_disk_evicts_nobody(rig: &Rig) {
+    write_skewed(rig, 4);
+    let cluster = Cluster::new(rig, "--worker-ttl 4s");
+    // Only spill files are written at an offset. The second write takes twice the time to live.
+    let strace = "strace -f --seccomp-bpf -qq -o logs/writes -e trace=pwrite64 -e inject=pwrite64:delay_enter=8s:when=2";
+    let flags = format!("{} --no-nanny --nthreads 1 --memory-limit 128MiB", cluster.address);
+    let command = rig.command("overhand-worker", &flags);
+    let worker = rig.sandbox.spawn(&mut wrapped(&Vec::from_iter(strace.split(' ')), &command));
+    worker.wait_for_log(" joined ");
+    let summary = cluster.run("shuffle in --on key --output out").json(0);
+    assert!(summary["workers_lost"] == 0 && summary["rows"] == 4 * 4096, "{summary}");
+    assert!(fs::read_to_string(rig.sandbox.path("logs/writes")).unwrap().contains("(DELAYED)"));
+    cluster.shut_down();
+    worker.finish();
 }
 
 /// A memory cgroup below the test's own.

@@ -1,7 +1,9 @@
 //! Runs a job once in peace and again under faults, and holds it still for them.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use arrow_array::{ArrayRef, BinaryArray, Int64Array, RecordBatch};
 use overhand_client::{Client, Remote, Task, block_on};
 use overhand_tests::cluster::Cluster;
 use overhand_tests::peer::Rig;
@@ -11,6 +13,28 @@ use serde_json::Value;
 
 pub const JOBS: [&str; 3] =
     ["shuffle in --on customer", "merge in in --on row --how outer", "sort in --by city,day:desc"];
+
+/// Files of 16 MiB that do not compress, in which 95% of the rows have the key 7. `keys.parquet` has
+/// every key once.
+pub fn write_skewed(rig: &Rig, files: i64) {
+    const ROWS: i64 = 4096;
+    let mut random = fastrand::Rng::with_seed(1);
+    for file in 0..files {
+        let rows = || file * ROWS..(file + 1) * ROWS;
+        let keys = rows().map(|row| if row % 20 == 0 { row % 1000 } else { 7 });
+        let mut noise = vec![0; 4096 * ROWS as usize];
+        random.fill(&mut noise);
+        let columns: [(_, ArrayRef); 2] = [
+            ("key", Arc::new(Int64Array::from_iter_values(keys))),
+            ("data", Arc::new(BinaryArray::from_iter_values(noise.chunks(4096)))),
+        ];
+        let batch = RecordBatch::try_from_iter(columns).unwrap();
+        tables::write(&rig.sandbox.path(&format!("in/{file}.parquet")), &batch, 4096);
+    }
+    let keys =
+        RecordBatch::try_from_iter([("key", Arc::new(Int64Array::from_iter_values(0..500)) as _)]);
+    tables::write(&rig.sandbox.path("keys.parquet"), &keys.unwrap(), 1000);
+}
 
 pub struct Trial<'a> {
     rig: &'a Rig,
@@ -24,7 +48,8 @@ impl<'a> Trial<'a> {
         if !rig.sandbox.path("in").exists() {
             sample::write(&rig.sandbox.path("in"), 24, 1000);
         }
-        let job = format!("{job} --partitions 32 --overwrite --output");
+        let partitions = if job.contains("--partitions") { "" } else { "--partitions 32" };
+        let job = format!("{job} {partitions} --overwrite --output");
         Self { rig, calm: cluster.run(&format!("{job} calm")).json(0), job }
     }
 
@@ -48,9 +73,10 @@ impl<'a> Trial<'a> {
     }
 }
 
-/// A cluster whose workers have the `gate` function, and a resource that is named after each.
+/// A cluster whose workers have the `gate` function, and a resource that is named after each. No
+/// worker takes over what waits behind a [`Brake`].
 pub fn brakeable<'a>(rig: &'a Rig, scheduler_flags: &str, workers: usize) -> Cluster<'a> {
-    let mut cluster = Cluster::new(rig, scheduler_flags);
+    let mut cluster = Cluster::new(rig, &format!("--steal-after 1h {scheduler_flags}"));
     (0..workers).for_each(|number| {
         cluster.add_workers_of("test-worker", 1, &format!("--resources w{number}=1"))
     });

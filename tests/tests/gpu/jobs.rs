@@ -89,10 +89,12 @@ fn a_shuffle_is_the_same_when_device_memory_runs_out() {
 #[test]
 fn shards_go_from_the_device_to_the_host_and_then_to_disk() {
     let rig = double::rig(Carrier::Tcp, 3);
+    let mut random = fastrand::Rng::with_seed(1);
     for file in 0..24 {
-        let wide = arrow_array::BinaryArray::from_iter_values(
-            (0..32u8).map(|row| vec![row ^ file; 1 << 17]),
-        );
+        // Noise, so that spill files are as large as their shards.
+        let mut noise = vec![0; 32 << 17];
+        random.fill(&mut noise);
+        let wide = arrow_array::BinaryArray::from_iter_values(noise.chunks(1 << 17));
         let keys = Int32Array::from_iter_values(0..32);
         let columns: [(_, ArrayRef); 2] = [("key", Arc::new(keys)), ("wide", Arc::new(wide))];
         tables::write(

@@ -2,8 +2,10 @@
 
 mod credits;
 mod inbox;
+mod quota;
 mod tasks;
 
 pub use credits::CreditPool;
 pub use inbox::{Inbox, NamedShard, SealedShards};
+pub use quota::Quota;
 pub use tasks::{Event, Instruction, Tasks};

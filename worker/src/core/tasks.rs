@@ -27,7 +27,7 @@ pub enum Event {
     },
     /// The scheduler no longer wants a run, or its result.
     Release(RunId),
-    /// The scheduler wants a run back, if it has not started.
+    /// The scheduler wants a run back, if that costs nothing.
     Revoke(RunId),
     /// The scheduler wants results copied here.
     Copy {
@@ -79,6 +79,8 @@ pub enum Instruction {
     },
     /// Ask a started run to stop. It still reports its end.
     Cancel(RunId),
+    /// Ask a started run of an exchange to end as revoked, if it still can.
+    Revoke(RunId),
     /// Fetch results.
     Fetch {
         /// Their job.
@@ -98,13 +100,15 @@ pub enum Instruction {
 
 enum RunState {
     Pending { run: Run, owners: Option<Arc<Owners>>, missing: usize },
-    Started { job: JobId, cancelled: bool },
+    Started { job: JobId, is_in_exchange: bool, cancelled: bool },
 }
 
 struct Fetch {
     job: JobId,
     input: Input,
     waiting: Vec<RunId>,
+    /// The scheduler has ordered it, and must hear if it fails.
+    is_copy: bool,
     has_job_ended: bool,
 }
 
@@ -139,13 +143,22 @@ impl Tasks {
                 self.owners.insert((job, exchange), owners);
             }
             Event::Release(run) => self.release(run),
-            Event::Revoke(run) => self.drop_pending(run, Outcome::Dropped),
+            Event::Revoke(run) => match self.runs.get(&run) {
+                Some(RunState::Started { is_in_exchange: true, .. }) => {
+                    self.out.push(Instruction::Revoke(run));
+                }
+                _ => self.drop_pending(run, Outcome::Revoked),
+            },
             Event::Copy { job, results } => _ = self.fetch(job, &results, None),
             Event::EndJob(job) => self.on_job_ended(job),
             Event::Finished { run, outcome, seconds } => self.on_finished(run, outcome, seconds),
             Event::Fetched(result) => self.on_fetched(result),
             Event::FetchFailed { result, unreachable } => {
                 let Some(fetch) = self.fetches.remove(&result) else { return };
+                if fetch.is_copy {
+                    let failed = FromWorker::CopyFailed { job: fetch.job, run: result };
+                    self.out.push(Instruction::Report(failed));
+                }
                 let outcome =
                     unreachable.map_or(Outcome::Dropped, |holder| Outcome::Blocked { holder });
                 for run in fetch.waiting {
@@ -173,7 +186,11 @@ impl Tasks {
                     self.drop_pending(id, Outcome::Dropped);
                     continue;
                 }
-                let started = RunState::Started { job: run.job, cancelled: false };
+                let started = RunState::Started {
+                    job: run.job,
+                    is_in_exchange: run.exchange.is_some(),
+                    cancelled: false,
+                };
                 if let Some(RunState::Pending { run, owners, .. }) = self.runs.insert(id, started) {
                     self.started += 1;
                     self.out.push(Instruction::Start { run, owners });
@@ -209,9 +226,16 @@ impl Tasks {
             missing += 1;
             let fetch = self.fetches.entry(input.run).or_insert_with(|| {
                 wanted.entry(input.holder.id).or_default().push(input);
-                Fetch { job, input: input.clone(), waiting: Vec::new(), has_job_ended: false }
+                Fetch {
+                    job,
+                    input: input.clone(),
+                    waiting: Vec::new(),
+                    is_copy: false,
+                    has_job_ended: false,
+                }
             });
             fetch.waiting.extend(waiter);
+            fetch.is_copy |= waiter.is_none();
         }
         for mut inputs in wanted.values().map(Vec::as_slice) {
             while let Some(first) = inputs.first() {
@@ -281,7 +305,7 @@ impl Tasks {
     }
 
     fn on_finished(&mut self, id: RunId, mut outcome: Outcome, seconds: f32) {
-        let Some(RunState::Started { job, cancelled }) = self.runs.remove(&id) else { return };
+        let Some(RunState::Started { job, cancelled, .. }) = self.runs.remove(&id) else { return };
         self.started -= 1;
         match (&outcome, cancelled) {
             (Outcome::Stored { .. }, false) => drop(self.results.insert(id, job)),

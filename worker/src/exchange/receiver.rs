@@ -10,62 +10,66 @@ use overhand_protocol::worker::AssembleStep;
 use overhand_protocol::{Epoch, ExchangeId, Failure, PartitionId, code};
 use parking_lot::Mutex;
 
+use super::holdings::Holdings;
+use super::loan::HeldShard;
 use super::spill_index::SpillIndex;
 use crate::core::{Inbox, NamedShard, SealedShards};
 use crate::limits::{LISTED_SHARDS, LISTED_SHARDS_PER_PARTITION};
-use crate::store::{JobStore, Stored};
+use crate::store::JobStore;
 
 #[derive(Default)]
 struct Received {
-    inbox: Inbox<Stored>,
+    inbox: Inbox<HeldShard>,
     /// How many of the inbox's shards have been spilled since they were last moved to the index.
     spilled_shards: usize,
 }
 
 /// Holds the shards of the partitions that this worker owns in one job.
 ///
-/// Once it has had no room for a shard, it has *withdrawn*: it vouches for no piece any more, and the
+/// Once it has found no room for a shard, it has *withdrawn*: it vouches for no piece any more, and the
 /// job must go on without this worker.
 pub struct Receiver {
-    store: Arc<JobStore>,
+    holdings: Holdings,
     /// Async threads take this lock, so it is never held while the disk is read or written.
     received: Mutex<HashMap<ExchangeId, Received>>,
     /// The lists of spilled shards that have moved from `received` to disk. Only the store's one disk
     /// thread moves shards here and takes them out, so no take can miss a shard in mid-move.
     indexes: Mutex<HashMap<ExchangeId, SpillIndex>>,
     has_withdrawn: AtomicBool,
-    on_withdrawal: Box<dyn Fn(Failure) + Send + Sync>,
 }
 
 impl Receiver {
-    /// `on_withdrawal` is called at most once, with the cause.
-    pub fn new(
-        store: Arc<JobStore>,
-        on_withdrawal: impl Fn(Failure) + Send + Sync + 'static,
-    ) -> Arc<Self> {
+    pub fn new(holdings: Holdings) -> Arc<Self> {
         Arc::new(Self {
-            store,
+            holdings,
             received: Mutex::default(),
             indexes: Mutex::default(),
             has_withdrawn: AtomicBool::new(false),
-            on_withdrawal: Box::new(on_withdrawal),
         })
     }
 
     pub fn store(&self) -> &Arc<JobStore> {
-        &self.store
+        self.holdings.store()
+    }
+
+    pub fn holdings(&self) -> &Holdings {
+        &self.holdings
     }
 
     pub fn withdraw(&self, cause: Failure) {
         if !self.has_withdrawn.swap(true, Ordering::SeqCst) {
-            (self.on_withdrawal)(cause);
+            self.holdings.coordinator().on_withdrawal(cause);
         }
     }
 
     /// Keeps a frame of shards, whose lengths add up to its own. The caller holds a reservation for it.
     pub async fn receive(self: &Arc<Self>, parcel: Parcel, frame: Frame) {
+        if self.has_withdrawn.load(Ordering::SeqCst) {
+            return;
+        }
         let lengths = parcel.shards.iter().map(|header| header.bytes as usize).collect();
-        let shards = match self.store.keep(frame, lengths).await {
+        let rows = parcel.shards.iter().map(|header| u64::from(header.rows)).sum();
+        let shards = match self.holdings.place(parcel.origin.piece, rows, frame, lengths).await {
             Ok(shards) => shards,
             Err(failure) => return self.withdraw(failure),
         };
@@ -79,7 +83,7 @@ impl Receiver {
         if *spilled_shards > LISTED_SHARDS + LISTED_SHARDS_PER_PARTITION * inbox.partitions() {
             *spilled_shards = 0;
             let this = self.clone();
-            self.store.shared().disk_thread().spawn(move || {
+            self.store().shared().disk_thread().spawn(move || {
                 if let Err(failure) = this.move_to_index(exchange) {
                     this.withdraw(failure);
                 }
@@ -88,12 +92,12 @@ impl Receiver {
     }
 
     fn move_to_index(&self, exchange: ExchangeId) -> Result<(), Failure> {
-        let is_spilled = |shard: &Stored| shard.spilled().is_some();
+        let is_spilled = |shard: &HeldShard| shard.spilled().is_some();
         let spilled = self.received.lock().entry(exchange).or_default().inbox.set_aside(is_spilled);
         let mut indexes = self.indexes.lock();
         let index = indexes.entry(exchange).or_default();
         for (partition, shards) in spilled {
-            index.append(partition, shards, &self.store)?;
+            index.append(partition, shards, self.store())?;
         }
         Ok(())
     }
@@ -112,7 +116,7 @@ impl Receiver {
     pub async fn take(
         self: &Arc<Self>,
         step: AssembleStep,
-    ) -> Result<Vec<NamedShard<Stored>>, Failure> {
+    ) -> Result<Vec<NamedShard<HeldShard>>, Failure> {
         let AssembleStep { exchange, partition, pieces, epoch } = step;
         let taken = self
             .with_all_of(exchange, partition, move |inbox| inbox.take(partition, pieces, epoch));
@@ -125,7 +129,7 @@ impl Receiver {
         exchange: ExchangeId,
         partition: PartitionId,
         epoch: Epoch,
-    ) -> Result<SealedShards<Stored>, Failure> {
+    ) -> Result<SealedShards<HeldShard>, Failure> {
         let given =
             self.with_all_of(exchange, partition, move |inbox| inbox.give_up(partition, epoch));
         given.await?.ok_or(Failure::new(code::CANCELLED, "the order is out of date"))
@@ -136,9 +140,9 @@ impl Receiver {
         self: &Arc<Self>,
         exchange: ExchangeId,
         partition: PartitionId,
-        work: impl FnOnce(&mut Inbox<Stored>) -> T + Send + 'static,
+        work: impl FnOnce(&mut Inbox<HeldShard>) -> T + Send + 'static,
     ) -> Result<T, Failure> {
-        if !self.store.shared().has_spilled() {
+        if !self.store().shared().has_spilled() {
             return Ok(work(&mut self.received.lock().entry(exchange).or_default().inbox));
         }
         let this = self.clone();
@@ -151,7 +155,7 @@ impl Receiver {
             }
             Ok(work(inbox))
         };
-        self.store.shared().disk_thread().run(on_disk_thread).await
+        self.store().shared().disk_thread().run(on_disk_thread).await
     }
 
     /// How many exchanges have moved some of their list of shards to disk.

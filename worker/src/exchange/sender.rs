@@ -54,6 +54,11 @@ impl PieceSender {
         Self { owners: owners.collect() }
     }
 
+    /// How many owners it was given.
+    pub fn owners(&self) -> usize {
+        self.owners.len()
+    }
+
     /// Sends one batch's parcels side by side. Their groups are places among the owners, in order.
     pub async fn send(&mut self, batch: u32, parcels: Vec<Parcel<Frame>>) -> Result<(), Failure> {
         let mut parcels = parcels.into_iter().peekable();

@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use overhand_comm::{decode, encode};
 use overhand_protocol::{Failure, PartitionId, PieceId};
 
+use super::loan::HeldShard;
 use crate::core::NamedShard;
-use crate::store::{JobStore, SpillAddress, SpillFiles, Stored};
+use crate::store::{JobStore, SpillAddress, SpillFiles};
 
 /// Some of one partition's shards, each with its piece, batch and rows, after the address of the
 /// partition's page before. Tuples are encoded without names.
@@ -25,7 +26,7 @@ impl SpillIndex {
     pub fn append(
         &mut self,
         partition: PartitionId,
-        shards: Vec<NamedShard<Stored>>,
+        shards: Vec<NamedShard<HeldShard>>,
         store: &JobStore,
     ) -> Result<(), Failure> {
         let listed = shards.iter().filter_map(|named| {
@@ -39,7 +40,7 @@ impl SpillIndex {
     }
 
     /// Takes all of a partition's shards off the list, in no order.
-    pub fn take(&mut self, partition: PartitionId) -> Result<Vec<NamedShard<Stored>>, Failure> {
+    pub fn take(&mut self, partition: PartitionId) -> Result<Vec<NamedShard<HeldShard>>, Failure> {
         let mut shards = Vec::new();
         let mut next = self.last_pages.remove(&partition);
         while let Some(address) = next {

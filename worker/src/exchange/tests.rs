@@ -4,10 +4,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use overhand_comm::{Frame, Role, Token};
 use overhand_net::{Registry, Settings};
 use overhand_protocol::peer::Origin;
-use overhand_protocol::worker::AssembleStep;
+use overhand_protocol::worker::{AssembleStep, Members};
 use overhand_protocol::{
     Epoch, ExchangeId, Failure, JobId, PartitionId, Peer, PieceId, WorkerId, code,
 };
@@ -15,7 +16,7 @@ use overhand_rt::block_on;
 use overhand_table::{Parcel, Shard};
 use parking_lot::Mutex;
 
-use super::{Endpoint, PieceSender, Receiver};
+use super::{Coordinator, Endpoint, Holdings, PieceSender, Receiver};
 use crate::limits::LISTED_SHARDS;
 use crate::links::Links;
 use crate::store::{Budget, JobStore, SpillFolder, Store};
@@ -24,6 +25,23 @@ const OWN_ID: WorkerId = WorkerId(1);
 const PARTITIONS: u32 = 4;
 const ORIGIN: Origin =
     Origin { job: JobId(1), exchange: ExchangeId(0), piece: PieceId(0), epoch: Epoch(1) };
+
+/// Notes the causes of withdrawals, in a job with no other member.
+struct Alone(Arc<Mutex<Vec<Failure>>>);
+
+impl Coordinator for Alone {
+    fn on_withdrawal(&self, cause: Failure) {
+        self.0.lock().push(cause);
+    }
+
+    fn on_cluster_full(&self, cause: Failure) {
+        panic!("nobody has refused a loan: {cause}");
+    }
+
+    fn members(&self) -> BoxFuture<'static, Members> {
+        Box::pin(async { Members::default() })
+    }
+}
 
 /// An endpoint that spills every shard, with the causes of its withdrawals.
 fn endpoint(folder: &Path, spill_limit: Option<u64>) -> (Arc<Endpoint>, Arc<Mutex<Vec<Failure>>>) {
@@ -35,9 +53,15 @@ fn endpoint(folder: &Path, spill_limit: Option<u64>) -> (Arc<Endpoint>, Arc<Mute
     let folder = SpillFolder::new(Some(folder.into()), spill_limit);
     let store = Store::new(budget, folder, None, registry.clone()).unwrap();
     let withdrawals = Arc::new(Mutex::new(Vec::new()));
-    let heard = withdrawals.clone();
-    let receiver = Receiver::new(JobStore::new(store), move |cause| heard.lock().push(cause));
     let links = Arc::new(Links::new(OWN_ID, "own".into(), &registry));
+    let coordinator = Arc::new(Alone(withdrawals.clone()));
+    let receiver = Receiver::new(Holdings::new(
+        ORIGIN.job,
+        JobStore::new(store),
+        links.clone(),
+        coordinator,
+        1,
+    ));
     (Arc::new(Endpoint { links, lanes: Default::default(), receiver }), withdrawals)
 }
 
@@ -66,7 +90,7 @@ fn indexed_shards_come_back_in_order_and_once() {
     let Origin { exchange, epoch, .. } = ORIGIN;
     let step = AssembleStep { exchange, partition: PartitionId(2), pieces: 1, epoch };
     let shards = block_on(endpoint.receiver.take(step)).unwrap();
-    let contents = shards.iter().map(|named| named.shard.load().unwrap());
+    let contents = shards.iter().map(|named| named.shard.load().map_err(Failure::from).unwrap());
     assert!(contents.eq((0..batches).map(|batch| Bytes::from(batch.to_le_bytes().to_vec()))));
 }
 

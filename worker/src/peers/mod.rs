@@ -2,6 +2,7 @@
 
 mod broadcast;
 mod fetch;
+mod loans;
 mod server;
 mod shared;
 

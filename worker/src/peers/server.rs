@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use futures_lite::{StreamExt, future};
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{self as futures, BoxFuture};
 use futures_util::stream::FuturesUnordered;
 use overhand_comm::{Connection, Error, Frame, Listener, Result};
 use overhand_net::{Replier, Requests};
@@ -16,7 +16,7 @@ use overhand_rt::CancelToken;
 use parking_lot::Mutex;
 
 use super::shared::Shared;
-use super::{broadcast, fetch};
+use super::{broadcast, fetch, loans};
 use crate::limits::MAX_OPEN_REQUESTS;
 use crate::store::Reservation;
 
@@ -35,6 +35,7 @@ pub async fn serve(shared: Shared, listener: Box<dyn Listener>) {
             sender: None,
             credits: Arc::default(),
             credits_requested: 0,
+            pushes_kept: future::ready(()).boxed().shared(),
         };
         let stop_all = stop_all.clone();
         overhand_rt::spawn(async move { stop_all.run_until_cancelled(comm.run(connection)).await })
@@ -60,6 +61,9 @@ struct AcceptedComm {
     sender: Option<WorkerId>,
     credits: Arc<Mutex<HashMap<u64, Credit>>>,
     credits_requested: u64,
+    /// Ends once all pushes so far are kept. An owner may have to lend them, and the worker that it
+    /// asks may be waiting for a loan of its own on this very comm. So the comm is read meanwhile.
+    pushes_kept: futures::Shared<Answering>,
 }
 
 impl AcceptedComm {
@@ -87,16 +91,34 @@ impl AcceptedComm {
             let shared = self.shared.clone();
             let answering = match request {
                 Request::Reserve { from, bytes } => self.on_reserve(from, bytes, replier)?,
-                Request::Push { credit, parcel } => {
-                    // The seal that follows is read only once this is kept.
-                    alongside(&mut open, self.on_push(credit, parcel, frames)).await?;
-                    continue;
-                }
+                Request::Push { credit, parcel } => self.on_push(credit, parcel, frames)?,
                 Request::Seal(seal) => {
-                    let job = shared.jobs.get(seal.origin.job);
-                    let is_kept = job.is_some_and(|job| job.endpoint.receiver.seal(&seal));
-                    let reply = if is_kept { Reply::Done } else { Reply::Gone };
-                    replier.reply(reply, Vec::new()).boxed()
+                    let pushes_kept = self.pushes_kept.clone();
+                    Box::pin(async move {
+                        pushes_kept.await;
+                        let job = shared.jobs.get(seal.origin.job);
+                        let is_kept = job.is_some_and(|job| job.endpoint.receiver.seal(&seal));
+                        let reply = if is_kept { Reply::Done } else { Reply::Gone };
+                        replier.reply(reply, Vec::new()).await;
+                    })
+                }
+                Request::Lend { loan, lengths } => {
+                    // A loan needs no credit, so nothing more is read until it is stored.
+                    let accepting = loans::accept(&shared, loan, lengths, frames);
+                    replier.reply(alongside(&mut open, accepting).await?, Vec::new()).boxed()
+                }
+                Request::ReadLoan { loan, shard } => {
+                    let path = requests.info().path();
+                    Box::pin(async move {
+                        let (reply, frames) = loans::read(&shared, loan, shard, path).await;
+                        replier.reply(reply, frames).await;
+                    })
+                }
+                Request::EndLoan(loan) => {
+                    if let Some(job) = shared.jobs.get(loan.job) {
+                        job.holdings().end_loan(loan);
+                    }
+                    continue;
                 }
                 Request::Fetch { from, results } => {
                     let asker = from.map(|worker| (worker, requests.info().path()));
@@ -136,7 +158,7 @@ impl AcceptedComm {
         }))
     }
 
-    async fn on_push(&self, credit: u64, parcel: Parcel, frames: Vec<Frame>) -> Result<()> {
+    fn on_push(&mut self, credit: u64, parcel: Parcel, frames: Vec<Frame>) -> Result<Answering> {
         let mismatch =
             || Error::Protocol("it pushed shards that do not match their credit".to_owned());
         let credit = self.credits.lock().remove(&credit).ok_or_else(mismatch)?;
@@ -149,10 +171,17 @@ impl AcceptedComm {
             let took = credit.granted_at.elapsed();
             self.shared.links.transfers.on_received(sender, bytes, Some(took));
         }
-        if let Some(job) = self.shared.jobs.get(parcel.origin.job) {
-            job.endpoint.receiver.receive(parcel, frame).await;
-        }
-        Ok(())
+        let job = self.shared.jobs.get(parcel.origin.job);
+        let earlier = self.pushes_kept.clone();
+        let keeping = async move {
+            earlier.await;
+            if let Some(job) = job {
+                job.endpoint.receiver.receive(parcel, frame).await;
+            }
+            drop(credit);
+        };
+        self.pushes_kept = keeping.boxed().shared();
+        Ok(self.pushes_kept.clone().boxed())
     }
 }
 

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use overhand_protocol::Failure;
 use overhand_protocol::worker::AssembleStep;
 use overhand_rt::{CancelToken, Task};
-use overhand_table::{BinReceipt, Block, Counts, OutputPlan, PartReceipt, PartWriter, Sink, TablePlan};
+use overhand_table::{
+    BinReceipt, Block, Counts, OutputPlan, PartReceipt, PartWriter, Sink, TablePlan,
+};
 
-use super::context::{Context, Output, check_cancelled, until_cancelled};
+use super::context::{Context, Output, check_cancelled, loader, until_cancelled};
 use super::scratch::TaskScratch;
 use crate::errors::table_failure;
 use crate::limits::PARTS_SYNCED_AT_ONCE;
@@ -31,7 +33,11 @@ impl Partition {
         let mut sides: [Vec<Block>; 2] = Default::default();
         for named in shards {
             let bytes = named.shard.len();
-            let block = Block { rows: named.rows, bytes, load: named.shard.into_loader() };
+            let block = Block {
+                rows: named.rows,
+                bytes,
+                load: loader(named.shard, context.lost_holder.clone()),
+            };
             sides[plan.side_of(named.piece.0)].push(block);
         }
         let (needed, wanted) = plan.assembling_bytes(&sides);

@@ -1,15 +1,17 @@
 //! What a run is given, and what it gives back.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow_array::RecordBatch;
 use bytes::Bytes;
-use overhand_protocol::worker::Run;
+use overhand_protocol::worker::{KeptCopy, Run};
 use overhand_protocol::{Failure, Traffic, WorkerId, code};
 use overhand_rt::CancelToken;
-use overhand_table::Sink;
+use overhand_table::{Loader, Sink};
 
 use crate::accelerator::Accelerator;
+use crate::errors::store_error;
+use crate::exchange::{HeldShard, LoadError};
 use crate::jobs::Job;
 use crate::store::Stored;
 use crate::threads::ThreadPool;
@@ -30,6 +32,10 @@ pub struct Context {
     pub compute: Arc<Compute>,
     /// Cancelled once nobody wants the run any more.
     pub cancel: CancelToken,
+    /// Cancelled once the scheduler wants the run back for another worker.
+    pub revoke: CancelToken,
+    /// Set if the run has failed to get a lent shard back from that worker.
+    pub lost_holder: Arc<OnceLock<WorkerId>>,
 }
 
 /// What a run has done.
@@ -39,13 +45,22 @@ pub enum Output {
     /// A few bytes for the client, from a task whose real work is on disk.
     Receipt(Bytes),
     /// A split has sent its piece.
-    Sent { traffic: Box<Traffic>, unreachable: Vec<WorkerId> },
+    Sent { traffic: Box<Traffic>, unreachable: Vec<WorkerId>, copy: KeptCopy },
+    /// It has been given back, and has used nothing up.
+    Revoked,
+    /// It needs a shard that this worker does not give back.
+    Blocked { holder: WorkerId },
 }
 
 impl Context {
     /// It may wait for the disk.
     pub fn load_inputs(&self) -> Result<Vec<Bytes>, Failure> {
         self.inputs.iter().map(Stored::load).collect()
+    }
+
+    /// Waits for a turn on a compute thread, and says whether that came before the run was revoked.
+    pub async fn wait_for_thread(&self) -> bool {
+        self.revoke.run_until_cancelled(self.compute.threads.run(|| Ok(()))).await.is_some()
     }
 
     /// Keeps the run's result, unless that is a receipt. It may wait for the disk.
@@ -56,6 +71,18 @@ impl Context {
         let len = result.len();
         Ok(Output::Result(self.job.store.keep_blocking(result, &[len])?.remove(0)))
     }
+}
+
+/// The form in which the table layer takes a shard.
+pub fn loader(shard: HeldShard, lost_holder: Arc<OnceLock<WorkerId>>) -> Loader {
+    Arc::new(move || {
+        shard.load().map_err(|error| {
+            if let LoadError::Holder(holder) = error {
+                lost_holder.get_or_init(|| holder);
+            }
+            store_error(error.into())
+        })
+    })
 }
 
 pub fn cancelled() -> Failure {

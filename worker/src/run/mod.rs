@@ -43,13 +43,19 @@ pub fn start(
     }
     let run = async move {
         let began = Instant::now();
+        let lost_holder = context.lost_holder.clone();
         let output = match context.run.exchange {
+            // Its shards stay in the exchange until it has a thread, so that they can still move.
+            Some(ExchangeStep::Assemble(_)) if !context.wait_for_thread().await => {
+                Ok(Output::Revoked)
+            }
             Some(ExchangeStep::Assemble(step)) if !context.job.writes_files() => {
                 call_on_partition(context, functions, step).await
             }
             _ => table_step(context, owners).await,
         };
-        on_end(output, began.elapsed());
+        let blocked = lost_holder.get().map(|&holder| Ok(Output::Blocked { holder }));
+        on_end(blocked.unwrap_or(output), began.elapsed());
     };
     overhand_rt::spawn(run).detach();
 }
@@ -71,8 +77,11 @@ async fn table_step(context: Context, owners: Option<Arc<Owners>>) -> Result<Out
         (Step::Split(piece), Some(ExchangeStep::Split(step))) => {
             let owners = owners.ok_or_else(misfit)?;
             let cancel = context.cancel.clone();
-            let splitting = cancel.run_until_cancelled(split::split(context, piece, step, &owners));
-            splitting.await.unwrap_or_else(|| Err(context::cancelled()))
+            let revoke = context.revoke.clone();
+            let splitting = revoke.run_until_cancelled(split::split(context, piece, step, &owners));
+            let ended =
+                cancel.run_until_cancelled(splitting).await.ok_or_else(context::cancelled)?;
+            ended.unwrap_or(Ok(Output::Revoked))
         }
         (Step::Assemble, Some(ExchangeStep::Assemble(step))) => {
             let output = context.job.plan()?.output().ok_or_else(misfit)?.clone();

@@ -1,22 +1,27 @@
 //! A table task's share of the worker's memory, and its way to the store.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use overhand_protocol::Failure;
+use overhand_protocol::{Failure, WorkerId};
 use overhand_rt::CancelToken;
 use overhand_table::{Loader, Scratch};
 
-use super::context::{Context, Output, check_cancelled};
+use super::context::{Context, Output, check_cancelled, loader};
 use crate::errors::store_error;
+use crate::exchange::HeldShard;
+use crate::jobs::Job;
 use crate::limits::MIN_SCRATCH_BYTES;
-use crate::store::{JobStore, Reservation, Stored};
+use crate::store::Reservation;
 
 /// The memory that a task has reserved. What does not fit goes to the store. Dropping it gives the
 /// memory back.
 pub struct TaskScratch {
-    store: Arc<JobStore>,
+    job: Arc<Job>,
     cancel: CancelToken,
+    lost_holder: Arc<OnceLock<WorkerId>>,
+    /// Only an assemble may. What a broadcast merge keeps outlives the run, which a lost holder fails.
+    may_lend: bool,
     scratch_bytes: usize,
     _reservation: Reservation,
 }
@@ -24,11 +29,18 @@ pub struct TaskScratch {
 impl TaskScratch {
     /// Waits for `needed` bytes, and for as much scratch of `wanted` as leaves other threads theirs.
     pub async fn reserve(context: &Context, needed: usize, wanted: usize) -> Self {
-        let store = context.job.store.clone();
+        let store = &context.job.store;
         let share = store.shared().budget().working_bytes as usize / context.compute.threads.len();
         let scratch_bytes = wanted.min(share.saturating_sub(needed).max(MIN_SCRATCH_BYTES));
         let reservation = store.shared().reserve_working(needed + scratch_bytes).await;
-        Self { store, cancel: context.cancel.clone(), scratch_bytes, _reservation: reservation }
+        Self {
+            job: context.job.clone(),
+            cancel: context.cancel.clone(),
+            lost_holder: context.lost_holder.clone(),
+            may_lend: context.run.exchange.is_some(),
+            scratch_bytes,
+            _reservation: reservation,
+        }
     }
 
     /// Does a step with this memory on a compute thread, and makes its result the run's.
@@ -49,7 +61,13 @@ impl Scratch for TaskScratch {
 
     fn keep(&self, buffer: Bytes, lengths: &[usize]) -> overhand_table::Result<Vec<Loader>> {
         check_cancelled(&self.cancel)?;
-        let kept = self.store.keep_blocking(buffer, lengths).map_err(store_error)?;
-        Ok(kept.into_iter().map(Stored::into_loader).collect())
+        let kept = if self.may_lend {
+            self.job.holdings().place_blocking(buffer, lengths)
+        } else {
+            let kept = self.job.store.keep_blocking(buffer, lengths).map_err(Failure::from);
+            kept.map(|kept| kept.into_iter().map(HeldShard::Here).collect())
+        };
+        let kept = kept.map_err(store_error)?.into_iter();
+        Ok(kept.map(|shard| loader(shard, self.lost_holder.clone())).collect())
     }
 }

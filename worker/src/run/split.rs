@@ -1,4 +1,5 @@
-//! The step that reads a piece, cuts it into shards and sends them to their owners.
+//! The step that reads a piece, cuts it into shards and sends them to their owners. If the worker has
+//! kept the piece's shards, it sends those and reads nothing.
 //!
 //! One batch is sent while the next is computed. A split that waits for credit holds no thread.
 
@@ -8,13 +9,13 @@ use futures_lite::future;
 use overhand_comm::Frame;
 use overhand_gpu::Gpu;
 use overhand_protocol::peer::Origin;
-use overhand_protocol::worker::{Owners, SplitStep};
+use overhand_protocol::worker::{KeptCopy, Owners, SplitStep};
 use overhand_protocol::{Failure, PartitionId, Traffic, code};
 use overhand_table::{Engine, Parcel, Piece, Splitter};
 
 use super::context::{Context, Output};
 use crate::errors::table_failure;
-use crate::exchange::PieceSender;
+use crate::exchange::{Delivery, PieceCopy, PieceSender};
 use crate::store::Stored;
 
 /// Goes to a compute thread for each batch, and comes back with its parcels.
@@ -54,8 +55,7 @@ pub async fn split(
     let Context { job, inputs, compute, .. } = context;
     let plan = job.plan()?.clone();
     let destinations = Vec::from_iter(owners.destinations(step.delivered));
-    if destinations.len() != plan.bins() as usize || owners.owner.len() != owners.since.len()
-    {
+    if destinations.len() != plan.bins() as usize || owners.owner.len() != owners.since.len() {
         return Err(Failure::new(
             code::BAD_GRAPH,
             "a split's exchange does not fit the job's plan",
@@ -69,9 +69,19 @@ pub async fn split(
     }
     let origin =
         Origin { job: job.id, exchange: step.exchange, piece: step.piece, epoch: owners.epoch };
-    let mut sender = PieceSender::new(&job.endpoint, origin, owners.peers.iter().cloned().zip(due));
+    let new_sender =
+        || PieceSender::new(&job.endpoint, origin, owners.peers.iter().cloned().zip(due.clone()));
 
     let _memory = job.store.shared().reserve_working(plan.reading_bytes(&piece)).await;
+    if step.is_repeat {
+        let mut sender = new_sender();
+        if job.kept.replay(origin, &destinations, &mut sender).await? {
+            return Ok(sent(step, sender.finish().await?, KeptCopy::Replayed));
+        }
+    }
+
+    let mut sender = new_sender();
+    let mut copy = PieceCopy::new(job.kept.clone(), step.keep);
     let gpu = compute.accelerator.gpu().filter(|_| plan.engine == Engine::Gpu).cloned();
     let open = move || {
         let input = inputs.first().map(Stored::load).transpose()?;
@@ -84,16 +94,26 @@ pub async fn split(
     let (mut next, mut cutter) = cut(compute.threads.run(open).await?).await?;
     let mut batch = 0;
     while let Some(parcels) = next {
-        ((next, cutter), ()) = future::try_zip(cut(cutter), sender.send(batch, parcels)).await?;
+        let copying = copy.add(&parcels);
+        let sending = async { future::zip(sender.send(batch, parcels), copying).await.0 };
+        ((next, cutter), ()) = future::try_zip(cut(cutter), sending).await?;
         batch += 1;
     }
-    let mut traffic = cutter.traffic;
     // The reader's memory need not wait for the owners.
     drop(cutter.splitter);
-    let delivery = sender.finish().await?;
-    traffic.add(delivery.traffic);
+    let mut delivery = sender.finish().await?;
+    delivery.traffic.add(cutter.traffic);
+    let copy = if copy.finish(origin).await { KeptCopy::Made } else { KeptCopy::None };
+    Ok(sent(step, delivery, copy))
+}
+
+fn sent(
+    step: SplitStep,
+    Delivery { mut traffic, unreachable }: Delivery,
+    copy: KeptCopy,
+) -> Output {
     if step.is_repeat {
         traffic.bytes_resent = traffic.bytes_sent;
     }
-    Ok(Output::Sent { traffic: Box::new(traffic), unreachable: delivery.unreachable })
+    Output::Sent { traffic: Box::new(traffic), unreachable, copy }
 }

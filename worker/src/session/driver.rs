@@ -13,6 +13,7 @@ use overhand_rt::{CancelOnDrop, CancelToken};
 use parking_lot::Mutex;
 
 use super::heartbeat::send_heartbeats;
+use super::job_line::JobLine;
 use super::orphans::Orphans;
 use crate::core::{Event, Instruction, Tasks};
 use crate::jobs::{Job, Jobs};
@@ -45,8 +46,14 @@ pub struct Driver {
     jobs: Arc<Jobs>,
     results: Arc<Results>,
     links: Arc<Links>,
-    /// The runs that have started. Removing one cancels it.
-    running: DashMap<RunId, CancelOnDrop>,
+    lines: DashMap<JobId, Arc<JobLine>>,
+    running: DashMap<RunId, Running>,
+}
+
+/// A run that has started. Dropping this cancels it.
+struct Running {
+    _cancel: CancelOnDrop,
+    revoke: CancelToken,
 }
 
 impl Driver {
@@ -62,6 +69,7 @@ impl Driver {
                 services.compute.worker_name.clone(),
                 &services.registry,
             )),
+            lines: DashMap::new(),
             running: DashMap::new(),
             services,
         })
@@ -120,10 +128,18 @@ impl Driver {
             }
             ToWorker::StartJob(start) => self.start_job(start),
             ToWorker::HandOver(order) => self.start_hand_over(order),
+            ToWorker::Members { job, members } => {
+                if let Some(line) = self.lines.get(&job) {
+                    line.on_members(&members);
+                }
+            }
             ToWorker::Ping { number } => self.outbox.push(FromWorker::Pong { number }),
             ToWorker::PeerGone(peer) => {
                 tracing::debug!(worker = &**self.name(), peer = %peer.address, "a peer has gone");
                 self.links.on_peer_gone(&peer);
+                for job in self.jobs.all() {
+                    job.holdings().end_loans_of(peer.id);
+                }
             }
             ToWorker::Retire => self.services.retiring.cancel(),
             ToWorker::Welcome { .. }
@@ -145,6 +161,11 @@ impl Driver {
             match instruction {
                 Instruction::Start { run, owners } => self.start_run(run, owners),
                 Instruction::Cancel(run) => drop(self.running.remove(&run)),
+                Instruction::Revoke(run) => {
+                    if let Some(running) = self.running.get(&run) {
+                        running.revoke.cancel();
+                    }
+                }
                 Instruction::Fetch { job, holder, results, bytes } => {
                     overhand_rt::spawn(self.clone().fetch(job, holder, results, bytes)).detach();
                 }
@@ -159,13 +180,11 @@ impl Driver {
 
     fn start_job(self: &Arc<Self>, start: Arc<JobStart>) {
         let id = start.job;
-        let outbox = self.outbox.clone();
-        let name = self.name().clone();
-        let on_withdrawal = move |cause: Failure| {
-            outbox.push(FromWorker::Withdrawn { job: id, cause: Box::new(cause.on(&name)) });
-        };
+        let line = JobLine::new(id, self.name().clone(), self.outbox.clone());
+        self.lines.insert(id, line.clone());
+        let threads = self.services.compute.threads.len();
         let store = JobStore::new(self.services.store.clone());
-        let job = Arc::new(Job::new(&start, store, self.links.clone(), on_withdrawal));
+        let job = Arc::new(Job::new(&start, store, self.links.clone(), line, threads));
         self.jobs.insert(job.clone());
         let driver = self.clone();
         let prepare = async move {
@@ -178,8 +197,15 @@ impl Driver {
         overhand_rt::spawn(prepare).detach();
     }
 
+    fn remove_job(&self, id: JobId) -> Option<Arc<Job>> {
+        if let Some((_, line)) = self.lines.remove(&id) {
+            line.on_job_ended();
+        }
+        self.jobs.remove(id)
+    }
+
     fn end_job(&self, id: JobId, abandoned: bool) {
-        let Some(job) = self.jobs.remove(id) else { return };
+        let Some(job) = self.remove_job(id) else { return };
         let orphans = self.services.orphans.clone();
         if abandoned {
             orphans.add(&job);
@@ -197,7 +223,7 @@ impl Driver {
         let jobs = self.jobs.all();
         for job in &jobs {
             self.services.orphans.add(job);
-            self.jobs.remove(job.id);
+            self.remove_job(job.id);
         }
         self.links.end_accepted();
         self.handle(jobs.iter().map(|job| Event::EndJob(job.id)));
@@ -246,9 +272,19 @@ impl Driver {
             "a run has started"
         );
         let cancel = CancelToken::new();
-        self.running.insert(id, cancel.cancel_on_drop());
+        let revoke = CancelToken::new();
+        self.running
+            .insert(id, Running { _cancel: cancel.cancel_on_drop(), revoke: revoke.clone() });
         let compute = self.services.compute.clone();
-        let context = Context { run, job: job.clone(), inputs, compute, cancel };
+        let context = Context {
+            run,
+            job: job.clone(),
+            inputs,
+            compute,
+            cancel,
+            revoke,
+            lost_holder: Arc::default(),
+        };
         run::start(context, self.services.functions.clone(), owners, move |output, took| {
             driver.on_run_ended(&job, id, output, took);
         });
@@ -273,7 +309,11 @@ impl Driver {
                 Outcome::Stored { bytes }
             }
             Ok(Output::Receipt(receipt)) => Outcome::Receipt(receipt),
-            Ok(Output::Sent { traffic, unreachable }) => Outcome::Sent { traffic, unreachable },
+            Ok(Output::Sent { traffic, unreachable, copy }) => {
+                Outcome::Sent { traffic, unreachable, copy }
+            }
+            Ok(Output::Revoked) => Outcome::Revoked,
+            Ok(Output::Blocked { holder }) => Outcome::Blocked { holder },
             Err(failure) if failure.class() == Class::TryElsewhere => {
                 job.withdraw(failure);
                 Outcome::Dropped

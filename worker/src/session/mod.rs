@@ -2,6 +2,7 @@
 
 mod driver;
 mod heartbeat;
+mod job_line;
 mod options;
 mod orphans;
 mod worker;

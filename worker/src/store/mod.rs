@@ -9,6 +9,8 @@
 mod allocator;
 mod budget;
 mod chunks;
+mod compression;
+mod folder;
 mod memory;
 mod reservations;
 mod results;
@@ -27,13 +29,14 @@ use overhand_protocol::{Failure, TaskId};
 use self::allocator::Retention;
 pub use self::budget::Budget;
 use self::chunks::PartialBuffers;
+pub use self::folder::{NoRoom, SpillFolder};
 pub use self::memory::Charge;
 use self::memory::Memory;
 pub use self::reservations::Reservation;
 use self::reservations::Reservations;
 pub use self::results::Results;
 use self::spill::Spiller;
-pub use self::spill::{SpillAddress, SpillFiles, SpillFolder, Spilled};
+pub use self::spill::{SpillAddress, SpillFiles, Spilled};
 pub use self::stored::Stored;
 use self::stored::Tier;
 use crate::errors::device_failure;
@@ -138,14 +141,17 @@ impl Store {
 pub struct JobStore {
     store: Arc<Store>,
     spiller: Spiller,
+    /// For the copies that senders keep of their shards.
+    copies: Spiller,
     partial: PartialBuffers,
 }
 
 impl JobStore {
     pub fn new(store: Arc<Store>) -> Arc<Self> {
         let spiller = Spiller::new(store.folder.clone());
+        let copies = Spiller::expendable(store.folder.clone());
         let partial = PartialBuffers::new(store.budget.limit_bytes);
-        Arc::new(Self { store, spiller, partial })
+        Arc::new(Self { store, spiller, copies, partial })
     }
 
     pub fn shared(&self) -> &Store {
@@ -157,16 +163,18 @@ impl JobStore {
         self: &Arc<Self>,
         frame: Frame,
         lengths: Vec<usize>,
-    ) -> Result<Vec<Stored>, Failure> {
+    ) -> Result<Vec<Stored>, NoRoom> {
         if let Some(kept) = self.keep_on_device(&frame, &lengths) {
             return Ok(kept);
         }
-        let bytes = frame.into_host().await.map_err(device_failure)?;
+        let bytes =
+            frame.into_host().await.map_err(|error| NoRoom::Failed(device_failure(error)))?;
         match self.keep_in_memory(bytes, &lengths) {
             Ok(kept) => Ok(kept),
             Err(bytes) => {
                 let this = self.clone();
-                self.store.disk_thread.run(move || this.keep_on_disk(&bytes, &lengths)).await
+                let spill = move || Ok(this.keep_on_disk(&bytes, &lengths));
+                self.store.disk_thread.run(spill).await.map_err(NoRoom::Failed)?
             }
         }
     }
@@ -178,7 +186,7 @@ impl JobStore {
     }
 
     /// Like [`keep`](Self::keep), for a thread that may wait for the disk.
-    pub fn keep_blocking(&self, bytes: Bytes, lengths: &[usize]) -> Result<Vec<Stored>, Failure> {
+    pub fn keep_blocking(&self, bytes: Bytes, lengths: &[usize]) -> Result<Vec<Stored>, NoRoom> {
         self.keep_in_memory(bytes, lengths).or_else(|bytes| self.keep_on_disk(&bytes, lengths))
     }
 
@@ -204,7 +212,7 @@ impl JobStore {
         Ok(lengths.iter().map(|len| Stored(Tier::Memory(bytes.split_to(*len)))).collect())
     }
 
-    fn keep_on_disk(&self, bytes: &[u8], lengths: &[usize]) -> Result<Vec<Stored>, Failure> {
+    fn keep_on_disk(&self, bytes: &[u8], lengths: &[usize]) -> Result<Vec<Stored>, NoRoom> {
         allocator::shorten_retention(Retention::Zero);
         Ok(self.spiller.write(bytes, lengths)?.into_iter().map(Stored::from).collect())
     }
@@ -212,6 +220,12 @@ impl JobStore {
     /// Writes a buffer to disk even if there is room in memory, and waits for that.
     pub fn spill(&self, bytes: &[u8]) -> Result<Spilled, Failure> {
         Ok(self.spiller.write(bytes, &[bytes.len()])?.remove(0))
+    }
+
+    /// Writes a buffer that the worker can do without, and waits for that. It is lost as soon as
+    /// anything else needs its room.
+    pub fn spill_copy(&self, bytes: &[u8], lengths: &[usize]) -> Result<Vec<Spilled>, Failure> {
+        Ok(self.copies.write(bytes, lengths)?)
     }
 
     /// The bytes that have been spilled since the last call.

@@ -1,141 +1,27 @@
-//! A worker's folder on disk, and the checksummed files in it.
+//! Writes buffers to a worker's spill folder, with checksums, and compressed where that pays.
 
-use std::fs::{self, DirBuilder, File};
-use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt};
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use overhand_buffer::BufferMut;
 use overhand_protocol::{Failure, code};
 use parking_lot::Mutex;
 
-const PREFIX: &str = "overhand-spill-";
+use super::compression;
+use super::folder::{NoRoom, SpillFile, SpillFolder};
+
 /// A file is removed only with its last buffer, so a new one is begun at this size.
 const FILE_BYTES: u64 = 1 << 30;
 /// Or at this share of all that is spilled, so that a large job has few files open.
 const FILE_SHARE: u64 = 8;
 
-/// Where a worker spills. The folder is made on first use, and locked for as long as it is used.
-pub struct SpillFolder {
-    parent: PathBuf,
-    limit_bytes: u64,
-    used_bytes: AtomicU64,
-    files_made: AtomicU64,
-    made: Mutex<Option<(PathBuf, File)>>,
-}
-
-impl SpillFolder {
-    /// Also removes what dead workers left in `parent`.
-    pub fn new(parent: Option<PathBuf>, limit_bytes: Option<u64>) -> Arc<Self> {
-        let temporary =
-            std::env::var_os("TMPDIR").filter(|path| !path.is_empty()).map(PathBuf::from);
-        let parent = parent.or(temporary).unwrap_or("/var/tmp".into());
-        for entry in parent.read_dir().into_iter().flatten().flatten() {
-            if entry.file_name().to_string_lossy().starts_with(PREFIX)
-                && let Ok(lock) = File::options().write(true).open(entry.path().join("lock"))
-                && lock.try_lock().is_ok()
-            {
-                let _ = fs::remove_dir_all(entry.path());
-            }
-        }
-        Arc::new(Self {
-            parent,
-            limit_bytes: limit_bytes.unwrap_or(u64::MAX),
-            used_bytes: AtomicU64::new(0),
-            files_made: AtomicU64::new(0),
-            made: Mutex::new(None),
-        })
-    }
-
-    /// Removes the folder. Buffers that are still in use can be read until they are dropped.
-    pub fn remove(&self) {
-        if let Some((path, _lock)) = self.made.lock().take() {
-            let _ = fs::remove_dir_all(path);
-        }
-    }
-
-    pub fn used_bytes(&self) -> u64 {
-        self.used_bytes.load(Ordering::Relaxed)
-    }
-
-    pub fn is_used(&self) -> bool {
-        self.files_made.load(Ordering::Relaxed) > 0
-    }
-
-    fn new_path(&self) -> io::Result<PathBuf> {
-        let mut made = self.made.lock();
-        let (folder, _) = match &mut *made {
-            Some(made) => made,
-            None => made.insert(make_folder(&self.parent)?),
-        };
-        Ok(folder.join(format!("{}.spill", self.files_made.fetch_add(1, Ordering::Relaxed))))
-    }
-
-    fn no_room(&self, cause: impl std::fmt::Display) -> Failure {
-        let what = format!(
-            "memory is full, and spilling to {} failed: {cause}; add workers, raise --memory-limit, or choose another --local-directory",
-            self.parent.display()
-        );
-        Failure::new(code::NO_ROOM, what).at(Some(self.parent.clone()))
-    }
-}
-
-impl Drop for SpillFolder {
-    fn drop(&mut self) {
-        self.remove();
-    }
-}
-
-fn make_folder(parent: &Path) -> io::Result<(PathBuf, File)> {
-    fs::create_dir_all(parent)?;
-    if let Some(place) =
-        rustix::fs::statfs(parent).ok().and_then(|found| poor_place(found.f_type as u32))
-    {
-        tracing::warn!(
-            "spilling to {}, which is {place}; name a local disk with --local-directory",
-            parent.display()
-        );
-    }
-    let folder = parent.join(format!("{PREFIX}{}-{:08x}", std::process::id(), fastrand::u32(..)));
-    DirBuilder::new().mode(0o700).create(&folder)?;
-    // Locked before it has its name, so that no other worker can find it free.
-    let lock = File::create_new(folder.join("lock.new"))?;
-    let _ = lock.try_lock();
-    fs::rename(folder.join("lock.new"), folder.join("lock"))?;
-    Ok((folder, lock))
-}
-
-/// By the magic numbers of tmpfs and ramfs; and of NFS, Lustre, GPFS, Ceph, BeeGFS and SMB.
-fn poor_place(magic: u32) -> Option<&'static str> {
-    match magic {
-        0x0102_1994 | 0x8584_58f6 => Some("in memory"),
-        0x6969 | 0x0bd0_0bd0 | 0x4750_4653 | 0x00c3_6400 | 0x1983_0326 | 0xff53_4d42
-        | 0xfe53_4d42 => Some("on the network"),
-        _ => None,
-    }
-}
-
-struct SpillFile {
-    folder: Arc<SpillFolder>,
-    path: PathBuf,
-    file: File,
-    len: AtomicU64,
-}
-
-impl Drop for SpillFile {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.path);
-        self.folder.used_bytes.fetch_sub(*self.len.get_mut(), Ordering::Relaxed);
-    }
-}
-
 /// Appends one job's buffers to files, which go with the last of their buffers.
 pub struct Spiller {
     folder: Arc<SpillFolder>,
-    current: Mutex<std::sync::Weak<SpillFile>>,
+    /// Its files are emptied as soon as any other lacks room.
+    is_expendable: bool,
+    current: Mutex<Weak<SpillFile>>,
     written_bytes: AtomicU64,
 }
 
@@ -143,14 +29,42 @@ pub struct Spiller {
 #[derive(Clone)]
 pub struct Spilled {
     file: Arc<SpillFile>,
+    extent: Extent,
+}
+
+/// Where a buffer lies in its file. It is encoded without names.
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+#[serde(from = "(u64, usize, usize, u32)", into = "(u64, usize, usize, u32)")]
+struct Extent {
     offset: u64,
+    /// Less than `len` if it is compressed.
+    stored_len: usize,
     len: usize,
+    /// Of the stored bytes.
     checksum: u32,
+}
+
+impl From<(u64, usize, usize, u32)> for Extent {
+    fn from((offset, stored_len, len, checksum): (u64, usize, usize, u32)) -> Self {
+        Self { offset, stored_len, len, checksum }
+    }
+}
+
+impl From<Extent> for (u64, usize, usize, u32) {
+    fn from(extent: Extent) -> Self {
+        (extent.offset, extent.stored_len, extent.len, extent.checksum)
+    }
 }
 
 impl Spiller {
     pub fn new(folder: Arc<SpillFolder>) -> Self {
-        Self { folder, current: Mutex::default(), written_bytes: AtomicU64::new(0) }
+        let current = Mutex::default();
+        Self { folder, is_expendable: false, current, written_bytes: AtomicU64::new(0) }
+    }
+
+    /// A spiller for buffers that the worker can do without.
+    pub fn expendable(folder: Arc<SpillFolder>) -> Self {
+        Self { is_expendable: true, ..Self::new(folder) }
     }
 
     /// The bytes that have been written since the last call.
@@ -159,48 +73,52 @@ impl Spiller {
     }
 
     /// Writes a buffer at once, as consecutive parts of these lengths.
-    pub fn write(&self, mut bytes: &[u8], lengths: &[usize]) -> Result<Vec<Spilled>, Failure> {
-        let folder = &self.folder;
-        let len = bytes.len() as u64;
-        let file = self.file().map_err(|error| folder.no_room(error))?;
-        let within = |used: u64| Some(used + len).filter(|used| *used <= folder.limit_bytes);
-        if folder.used_bytes.fetch_update(Ordering::Relaxed, Ordering::Relaxed, within).is_err() {
-            return Err(folder.no_room("--spill-limit is reached"));
+    pub fn write(&self, bytes: &[u8], lengths: &[usize]) -> Result<Vec<Spilled>, NoRoom> {
+        let compressed = compression::compress(bytes, lengths, self.folder.is_scarce());
+        let (mut stored, stored_lengths) = match &compressed {
+            Some(compressed) => (compressed.bytes(), &compressed.lengths[..]),
+            None => (bytes, lengths),
+        };
+        let (file, mut offset) = match self.append(stored) {
+            Err(_) if !self.is_expendable => {
+                self.folder.discard_expendable();
+                self.append(stored)?
+            }
+            appended => appended?,
+        };
+        self.written_bytes.fetch_add(stored.len() as u64, Ordering::Relaxed);
+        let mut parts = Vec::with_capacity(lengths.len());
+        for (&len, &stored_len) in lengths.iter().zip(stored_lengths) {
+            let checksum = crc32fast::hash(stored.split_off(..stored_len).unwrap_or_default());
+            let extent = Extent { offset, stored_len, len, checksum };
+            parts.push(Spilled { file: file.clone(), extent });
+            offset += stored_len as u64;
         }
-        let mut offset = file.len.fetch_add(len, Ordering::Relaxed);
-        file.file.write_all_at(bytes, offset).map_err(|error| folder.no_room(error))?;
-        self.written_bytes.fetch_add(len, Ordering::Relaxed);
-        let parts = lengths.iter().map(|&len| {
-            let checksum = crc32fast::hash(bytes.split_off(..len).unwrap_or_default());
-            offset += len as u64;
-            Spilled { file: file.clone(), offset: offset - len as u64, len, checksum }
-        });
-        Ok(parts.collect())
+        Ok(parts)
     }
 
-    fn file(&self) -> io::Result<Arc<SpillFile>> {
+    fn append(&self, bytes: &[u8]) -> Result<(Arc<SpillFile>, u64), NoRoom> {
+        let file = self.file()?;
+        let offset = file.append(bytes)?;
+        Ok((file, offset))
+    }
+
+    fn file(&self) -> Result<Arc<SpillFile>, NoRoom> {
         let mut current = self.current.lock();
-        let full = FILE_BYTES.max(self.folder.used_bytes.load(Ordering::Relaxed) / FILE_SHARE);
-        if let Some(file) = current.upgrade().filter(|file| file.len.load(Ordering::Relaxed) < full)
-        {
+        let full = FILE_BYTES.max(self.folder.used_bytes() / FILE_SHARE);
+        if let Some(file) = current.upgrade().filter(|file| file.len() < full) {
             return Ok(file);
         }
-        let path = self.folder.new_path()?;
-        let file = Arc::new(SpillFile {
-            folder: self.folder.clone(),
-            file: File::create_new(&path)?,
-            path,
-            len: AtomicU64::new(0),
-        });
+        let file = self.folder.create_file(self.is_expendable)?;
         *current = Arc::downgrade(&file);
         Ok(file)
     }
 }
 
-/// A spilled buffer as plain numbers, which can be written to disk themselves: its place among some
-/// [`SpillFiles`], its offset, its length and its checksum. It is encoded without names.
+/// A spilled buffer as plain numbers, which can be written to disk themselves: its file's place among
+/// some [`SpillFiles`], and where it lies in that.
 #[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
-pub struct SpillAddress(usize, u64, usize, u32);
+pub struct SpillAddress(usize, Extent);
 
 /// Keeps the files of buffers that are known only by their addresses.
 #[derive(Default)]
@@ -213,35 +131,37 @@ impl SpillFiles {
             self.0.push(spilled.file.clone());
             self.0.len() - 1
         });
-        SpillAddress(file, spilled.offset, spilled.len, spilled.checksum)
+        SpillAddress(file, spilled.extent)
     }
 
-    pub fn at(&self, SpillAddress(file, offset, len, checksum): SpillAddress) -> Spilled {
-        Spilled { file: self.0[file].clone(), offset, len, checksum }
+    pub fn at(&self, SpillAddress(file, extent): SpillAddress) -> Spilled {
+        Spilled { file: self.0[file].clone(), extent }
     }
 }
 
 impl Spilled {
     pub fn len(&self) -> usize {
-        self.len
+        self.extent.len
     }
 
     /// Waits for the disk.
     pub fn read(&self) -> Result<Bytes, Failure> {
-        let path = &self.file.path;
-        let failed = |cause: String| {
-            Failure::new(code::NO_ROOM, format!("the spill file {} {cause}", path.display()))
-                .at(Some(path.clone()))
+        let Extent { offset, stored_len, len, checksum } = self.extent;
+        let path = self.file.path();
+        let failed = |cause: &dyn std::fmt::Display| {
+            let what = format!("the spill file {} cannot be read: {cause}", path.display());
+            Failure::new(code::NO_ROOM, what).at(Some(path.to_owned()))
         };
-        let mut buffer =
-            BufferMut::new(self.len).map_err(|error| failed(format!("cannot be read: {error}")))?;
-        self.file
-            .file
-            .read_exact_at(&mut buffer, self.offset)
-            .map_err(|error| failed(format!("cannot be read: {error}")))?;
-        if crc32fast::hash(&buffer) != self.checksum {
-            return Err(failed("is damaged: its checksum is wrong; check the disk".to_owned()));
+        let mut stored = BufferMut::new(stored_len).map_err(|error| failed(&error))?;
+        self.file.read_at(&mut stored, offset).map_err(|error| failed(&error))?;
+        if crc32fast::hash(&stored) != checksum {
+            return Err(failed(&"its checksum is wrong; check the disk"));
         }
+        if stored_len == len {
+            return Ok(stored.freeze());
+        }
+        let mut buffer = BufferMut::new(len).map_err(|error| failed(&error))?;
+        lz4_flex::decompress_into(&stored, &mut buffer).map_err(|error| failed(&error))?;
         Ok(buffer.freeze())
     }
 }
@@ -250,28 +170,50 @@ impl Spilled {
 mod tests {
     use super::*;
 
-    #[test]
-    fn damage_is_noticed_and_a_file_goes_with_its_last_buffer() {
+    fn folder(limit_bytes: u64) -> (tempfile::TempDir, Arc<SpillFolder>) {
         let parent = tempfile::tempdir().unwrap();
-        let spiller = Spiller::new(SpillFolder::new(Some(parent.path().into()), Some(8)));
-        let parts = spiller.write(b"abcdef", &[2, 4]).unwrap();
-        assert_eq!(spiller.write(b"ghi", &[3]).err().unwrap().code, code::NO_ROOM);
-        let path = parts[0].file.path.clone();
-        fs::write(&path, b"abcdeX").unwrap();
-        assert_eq!(parts[0].read().unwrap(), &b"ab"[..]);
-        assert!(parts[1].read().unwrap_err().message.contains("checksum"));
-        drop(parts);
-        assert!(!path.exists() && spiller.write(b"ghi", &[3]).is_ok());
+        let folder = SpillFolder::new(Some(parent.path().into()), Some(limit_bytes));
+        (parent, folder)
     }
 
     #[test]
-    fn only_unlocked_folders_are_cleaned_up() {
-        let parent = tempfile::tempdir().unwrap();
-        let ((live, _lock), (dead, _)) = (
-            make_folder(parent.path()).unwrap(),
-            make_folder(parent.path()).map(|(path, _)| (path, ())).unwrap(),
-        );
-        SpillFolder::new(Some(parent.path().into()), None);
-        assert!(live.exists() && !dead.exists());
+    fn damage_is_noticed_and_a_files_room_is_free_after_its_last_buffer() {
+        let (_parent, folder) = folder(8);
+        let spiller = Spiller::new(folder);
+        let parts = spiller.write(b"abcdef", &[2, 4]).unwrap();
+        assert!(matches!(spiller.write(b"ghi", &[3]), Err(NoRoom::AtLimit(_))));
+        std::fs::write(parts[0].file.path(), b"abcdeX").unwrap();
+        assert_eq!(parts[0].read().unwrap(), &b"ab"[..]);
+        assert!(parts[1].read().unwrap_err().message.contains("checksum"));
+        drop(parts);
+        assert!(spiller.write(b"ghi", &[3]).is_ok());
+    }
+
+    #[test]
+    fn expendable_buffers_count_against_the_limit_and_give_way() {
+        let (_parent, folder) = folder(8);
+        let (needed, spare) = (Spiller::new(folder.clone()), Spiller::expendable(folder.clone()));
+        let copy = spare.write(b"abcdef", &[6]).unwrap().remove(0);
+        assert!(spare.write(b"ghi", &[3]).is_err() && copy.read().is_ok());
+        let spilled = needed.write(b"ghi", &[3]).unwrap().remove(0);
+        assert!(copy.read().is_err() && spare.write(b"j", &[1]).is_err());
+        assert_eq!((spilled.read().unwrap(), folder.used_bytes()), ("ghi".into(), 3));
+    }
+
+    #[test]
+    fn each_part_comes_back_whether_or_not_it_shrinks() {
+        let (_parent, folder) = folder(1 << 30);
+        let spiller = Spiller::new(folder);
+        let mut noise = vec![0; 50_000];
+        fastrand::Rng::with_seed(1).fill(&mut noise);
+        let text = b"twelve bytes".repeat(10_000);
+        for (parts, most_bytes) in [
+            ([&text[..], &noise, &[], b"a"], 52_000),
+            ([&noise[..], &noise[..9], &[], b"a"], 50_010),
+        ] {
+            let spilled = spiller.write(&parts.concat(), &parts.map(<[u8]>::len)).unwrap();
+            assert!(spilled.iter().map(|part| part.read().unwrap()).eq(parts));
+            assert!(spiller.take_written_bytes() <= most_bytes);
+        }
     }
 }

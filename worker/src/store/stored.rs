@@ -1,14 +1,11 @@
 //! A buffer that the store has taken in.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use overhand_buffer::DeviceBuffer;
 use overhand_protocol::Failure;
-use overhand_table::Loader;
 
 use super::spill::Spilled;
-use crate::errors::{device_failure, store_error};
+use crate::errors::device_failure;
 
 /// A shard or a result. Only the store makes one, so each is charged to a budget. Its place is freed
 /// with its last clone.
@@ -52,11 +49,6 @@ impl Stored {
             Tier::Memory(bytes) => Ok(bytes.clone()),
             Tier::Disk(spilled) => spilled.read(),
         }
-    }
-
-    /// The form in which the table layer takes it.
-    pub fn into_loader(self) -> Loader {
-        Arc::new(move || self.load().map_err(store_error))
     }
 }
 

@@ -81,7 +81,8 @@ impl Routed {
 
     /// Without `narrow`, integers keep all their bytes, as they do on a GPU.
     pub fn scatter_as(self, group_of: &[u32], narrow: bool) -> Result<Vec<Parcel>> {
-        let partitions = self.route.into_partitions(self.batch.num_rows(), group_of.len() as u32)?;
+        let partitions =
+            self.route.into_partitions(self.batch.num_rows(), group_of.len() as u32)?;
         crate::shard::scatter_as(&self.batch, partitions, group_of, narrow)
     }
 }

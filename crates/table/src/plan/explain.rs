@@ -111,7 +111,8 @@ impl Planned {
     }
 
     /// Takes the start of pieces that are evenly spaced by rows, so that each side has its share.
-    fn skew(&self) -> Result<Skew> {
+    #[doc(hidden)]
+    pub fn skew(&self) -> Result<Skew> {
         let plan = &self.plan;
         let all = self.rows[0].saturating_add(self.rows[1]) as f64;
         let mut counts = HashMap::new();
@@ -159,11 +160,10 @@ impl Planned {
             .into_iter()
             .max_by(|a, b| f64::total_cmp(&a.1, &b.1).then_with(|| b.0.cmp(&a.0)));
         let (top_key, count) = top.unwrap_or_default();
-        let is_hashed = matches!(plan.stage.partitioner, Partitioner::Hash);
         let largest = sizes.iter().copied().fold(0.0, f64::max) * sizes.len() as f64 / taken;
         Ok(Skew {
             sampled_rows,
-            largest_over_mean: (is_hashed && taken > 0.0).then_some(largest),
+            largest_over_mean: (plan.is_hashed() && taken > 0.0).then_some(largest),
             top_key,
             top_key_share: count / taken.max(1.0),
         })

@@ -84,6 +84,19 @@ impl TablePlan {
         usize::from(matches!(&self.stage.sides[..], [left, _] if piece >= left.pieces))
     }
 
+    /// The rows of each side, and the pieces of the first.
+    #[doc(hidden)]
+    pub fn sides(&self) -> ([u64; 2], u32) {
+        let rows = [0, 1].map(|side| self.stage.side(side).map_or(0, |side| side.rows));
+        (rows, self.stage.side(0).map_or(0, |side| side.pieces))
+    }
+
+    /// Whether all rows of a key go to one partition, however many they are.
+    #[doc(hidden)]
+    pub fn is_hashed(&self) -> bool {
+        matches!(self.stage.partitioner, Partitioner::Hash)
+    }
+
     /// Whether splits need the result of [`bounds`](Self::bounds).
     pub fn needs_bounds(&self) -> bool {
         matches!(self.stage.partitioner, Partitioner::Range(_)) && self.partitions() > 1
@@ -109,7 +122,7 @@ impl TablePlan {
                 sorted_by.push(SortedBy { column, descending });
             }
         }
-        let hash = matches!(stage.partitioner, Partitioner::Hash).then_some(hash::NAME);
+        let hash = self.is_hashed().then_some(hash::NAME);
         let description = Description { kind: self.kind(), keys, hash };
         let schema = stage.result_schema()?.clone();
         let output = OutputPlan::new(staging, stage.partitions, schema, &description, sorted_by)?;

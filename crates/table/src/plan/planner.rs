@@ -145,7 +145,8 @@ impl Planned {
     ) -> Self {
         let sink = StageSink::Function;
         let bins = Bins::one_for_each(partitions);
-        let stage = Stage { sides: Vec::new(), keys, partitioner, partitions, bins, operator, sink };
+        let stage =
+            Stage { sides: Vec::new(), keys, partitioner, partitions, bins, operator, sink };
         let plan = TablePlan { stage, engine: Engine::Cpu };
         let mut planned = Self { plan, pieces: Vec::new(), rows: [0; 2], bytes: [0; 2] };
         for (side, (StageInput { source, pieces }, key_columns)) in inputs.into_iter().enumerate() {
@@ -155,6 +156,7 @@ impl Planned {
                 source,
                 key_columns,
                 pieces: pieces.len() as u32,
+                rows: planned.rows[side],
             });
             planned.pieces.extend(pieces);
         }

@@ -38,6 +38,7 @@ pub struct Side {
     /// Where its keys are among its columns.
     pub key_columns: Vec<usize>,
     pub pieces: u32,
+    pub rows: u64,
 }
 
 /// Where a side's rows come from.
@@ -110,7 +111,8 @@ impl StageSource {
     pub fn read(&self, piece: &Piece, input: &Bytes, batch_bytes: u64) -> Result<NextBatch> {
         match self {
             Self::Files(source) => {
-                let mut batches = source.read_columns(piece, source.schema.plain().clone(), batch_bytes)?;
+                let mut batches =
+                    source.read_columns(piece, source.schema.plain().clone(), batch_bytes)?;
                 Ok(Box::new(move || batches.next_batch()))
             }
             Self::Held(schema) => held::read(schema.plain(), piece, input.clone(), batch_bytes),

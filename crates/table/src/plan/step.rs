@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::Piece;
+use crate::piece::total_bytes;
 
 /// What one task of a table job does. It travels as the task's arguments.
 #[doc(hidden)]
@@ -31,6 +32,15 @@ impl Step {
     /// The names that every worker offers as functions. They are also the phases that users see.
     pub const NAMES: [&str; 8] =
         ["split", "assemble", "sample", "bounds", "load", "probe", "report", "tally"];
+
+    /// How much of the input it reads. A sort's sample of the keys does not count as a pass.
+    pub fn input_bytes(&self) -> u64 {
+        match self {
+            Self::Split(piece) | Self::Load(piece) => piece.bytes(),
+            Self::Probe { pieces, .. } => total_bytes(pieces),
+            _ => 0,
+        }
+    }
 
     pub fn name(&self) -> &'static str {
         let [split, assemble, sample, bounds, load, probe, report, tally] = Self::NAMES;

@@ -193,7 +193,8 @@ fn bins_change_no_partition_however_they_are_divided() {
         let folder = tempfile::tempdir().unwrap();
         let plan = || {
             let random = &mut fastrand::Rng::with_seed(seed);
-            let mut side = |name, files, common| input(&folder.path().join(name), random, files, common);
+            let mut side =
+                |name, files, common| input(&folder.path().join(name), random, files, common);
             let (key, parts) = ("key".to_owned(), Some(700));
             let mut options = MergeOptions::on(&["key"]);
             options.how = How::Outer;

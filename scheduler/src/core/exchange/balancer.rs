@@ -10,14 +10,21 @@ use overhand_protocol::WorkerId;
 pub struct Load {
     /// Its partitions for each thread were it to get one more, in fixed point.
     rank: u64,
-    worker: WorkerId,
+    /// Among equals the youngest comes first. Where machines are taken back after a time, a job's last
+    /// partition would otherwise always go to the next that is lost.
+    worker: Reverse<WorkerId>,
     partitions: u64,
     threads: u64,
 }
 
 impl Load {
     pub fn new(worker: WorkerId, partitions: u64, threads: u64) -> Self {
-        Self { rank: ((partitions + 1) << 20) / threads, worker, partitions, threads }
+        Self {
+            rank: ((partitions + 1) << 20) / threads,
+            worker: Reverse(worker),
+            partitions,
+            threads,
+        }
     }
 }
 
@@ -33,7 +40,7 @@ impl Balancer {
     /// The owner of one more partition.
     pub fn next_owner(&mut self) -> WorkerId {
         let mut least = self.0.peek_mut().expect("a balancer has a worker");
-        let Reverse(Load { worker, partitions, threads, .. }) = *least;
+        let Reverse(Load { worker: Reverse(worker), partitions, threads, .. }) = *least;
         *least = Reverse(Load::new(worker, partitions + 1, threads));
         worker
     }
@@ -44,6 +51,6 @@ impl Balancer {
         let partitions: u64 = loads().map(|load| load.partitions).sum();
         let threads: u64 = loads().map(|load| load.threads).sum();
         let share = |load: &Load| (partitions * load.threads).div_ceil(threads);
-        loads().map(|load| (load.worker, load.partitions.saturating_sub(share(load)))).collect()
+        loads().map(|load| (load.worker.0, load.partitions.saturating_sub(share(load)))).collect()
     }
 }

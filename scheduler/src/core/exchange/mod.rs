@@ -25,6 +25,8 @@ struct Piece {
     /// The last epoch in which all the owners took its shards.
     delivered: Epoch,
     has_started: bool,
+    /// A worker that has a copy of its shards, and can send them again without reading the input.
+    keeper: Option<WorkerId>,
 }
 
 struct Partition {
@@ -51,7 +53,7 @@ struct PendingHandOver {
 /// It keeps a few words for each piece and each partition, never for a pair of them. Giving owners
 /// to partitions that have none starts an *epoch*. Each piece remembers the epoch that it was last
 /// delivered in, and each partition the one since which it has had its owner. So after a loss every
-/// piece is split again, and sends only the partitions that have a new owner.
+/// piece is sent again, from its keeper's copy if it has one, to the partitions that have a new owner.
 ///
 /// Methods that change what tasks can do give those tasks.
 pub struct Exchange {
@@ -59,9 +61,9 @@ pub struct Exchange {
     id: ExchangeId,
     pieces: Vec<Piece>,
     partitions: Vec<Partition>,
-    /// How many pieces have not been delivered in the present epoch.
-    undelivered: usize,
-    /// The last epoch in which all pieces were delivered.
+    /// How many pieces were last delivered in each epoch.
+    deliveries: BTreeMap<Epoch, usize>,
+    /// The latest epoch whose owners have every piece.
     complete_in: Epoch,
     /// The partitions that are needed, and have no owner.
     unowned: BTreeSet<PartitionId>,
@@ -85,8 +87,10 @@ impl Exchange {
         for &TaskSpec { id: task, role, .. } in tasks {
             let is_next = match role {
                 Role::Split { exchange, piece } => {
-                    let pieces = &mut exchanges[exchange.index()].pieces;
-                    pieces.push(Piece { task, delivered: Epoch::NONE, has_started: false });
+                    let Self { pieces, deliveries, .. } = &mut exchanges[exchange.index()];
+                    let delivered = Epoch::NONE;
+                    pieces.push(Piece { task, delivered, has_started: false, keeper: None });
+                    *deliveries.entry(delivered).or_default() += 1;
                     pieces.len() == piece.index() + 1
                 }
                 Role::Assemble { exchange, partition } => {
@@ -116,7 +120,7 @@ impl Exchange {
             id,
             pieces: Vec::new(),
             partitions: Vec::new(),
-            undelivered: 0,
+            deliveries: BTreeMap::new(),
             complete_in: Epoch::NONE,
             unowned: BTreeSet::new(),
             published: Arc::default(),
@@ -133,6 +137,27 @@ impl Exchange {
     /// Whether some owner lacks the piece's shards.
     pub fn needs(&self, piece: PieceId) -> bool {
         self.pieces[piece.index()].delivered < self.epoch()
+    }
+
+    /// The last epoch whose owners have the piece.
+    pub fn delivered(&self, piece: PieceId) -> Epoch {
+        self.pieces[piece.index()].delivered
+    }
+
+    pub fn keeper(&self, piece: PieceId) -> Option<WorkerId> {
+        self.pieces[piece.index()].keeper
+    }
+
+    pub fn set_keeper(&mut self, piece: PieceId, keeper: Option<WorkerId>) {
+        self.pieces[piece.index()].keeper = keeper;
+    }
+
+    /// The pieces that a worker has a copy of, with their splits.
+    pub fn kept_by(&self, worker: WorkerId) -> impl Iterator<Item = (PieceId, TaskId)> {
+        let pieces = (0..).map(PieceId).zip(&self.pieces);
+        pieces
+            .filter(move |(_, piece)| piece.keeper == Some(worker))
+            .map(|(id, piece)| (id, piece.task))
     }
 
     pub fn owner(&self, partition: PartitionId) -> Option<WorkerId> {
@@ -194,7 +219,6 @@ impl Exchange {
             tracing::debug!(job = %self.job, worker, partition = %id, %epoch, "a partition has an owner");
         }
         self.publish(epoch, cluster);
-        self.undelivered = self.pieces.len();
         let mut affected = self.complete_if_delivered();
         affected.extend(self.pieces.iter().rev().map(|piece| piece.task));
         affected
@@ -220,10 +244,15 @@ impl Exchange {
         self.informed.insert(worker).then(|| self.published.clone())
     }
 
-    pub fn start_split(&mut self, id: PieceId) -> SplitStep {
+    pub fn start_split(&mut self, id: PieceId, keep: bool) -> SplitStep {
         let piece = &mut self.pieces[id.index()];
         let is_repeat = std::mem::replace(&mut piece.has_started, true);
-        SplitStep { exchange: self.id, piece: id, delivered: piece.delivered, is_repeat }
+        SplitStep { exchange: self.id, piece: id, delivered: piece.delivered, is_repeat, keep }
+    }
+
+    /// A split was given back, so the next is no more of a repeat than that one was.
+    pub fn on_split_revoked(&mut self, step: SplitStep) {
+        self.pieces[step.piece.index()].has_started = step.is_repeat;
     }
 
     pub fn start_assemble(&self, partition: PartitionId) -> AssembleStep {
@@ -233,18 +262,21 @@ impl Exchange {
 
     /// The owners of `epoch` have all taken a piece's shards.
     pub fn on_delivered(&mut self, piece: PieceId, epoch: Epoch) -> Vec<TaskId> {
-        self.pieces[piece.index()].delivered = epoch;
-        if epoch == self.epoch() {
-            self.undelivered -= 1;
-        }
+        let before = std::mem::replace(&mut self.pieces[piece.index()].delivered, epoch);
+        *self.deliveries.entry(epoch).or_default() += 1;
+        self.deliveries.entry(before).and_modify(|pieces| *pieces -= 1);
+        self.deliveries.retain(|_, pieces| *pieces > 0);
         self.complete_if_delivered()
     }
 
+    /// A partition is complete once every piece has been delivered since it got its owner. So it need
+    /// not wait for the pieces that later losses have made due again, which may never end.
     fn complete_if_delivered(&mut self) -> Vec<TaskId> {
-        if self.undelivered > 0 {
+        let oldest = self.deliveries.keys().next().copied().unwrap_or(self.epoch());
+        if oldest == self.complete_in {
             return Vec::new();
         }
-        self.complete_in = self.epoch();
+        self.complete_in = oldest;
         let owned = self.partitions.iter().filter(|partition| partition.owner.is_some());
         owned.rev().map(|partition| partition.task).collect()
     }
@@ -257,6 +289,9 @@ impl Exchange {
     /// Takes a worker's partitions away, with those that were moving to it or from it.
     pub fn on_member_left(&mut self, worker: WorkerId, name: &str) -> Vec<TaskId> {
         let mut affected = self.fail_hand_overs_of(worker);
+        for piece in self.pieces.iter_mut().filter(|piece| piece.keeper == Some(worker)) {
+            piece.keeper = None;
+        }
         for (id, partition) in self.partitions.iter_mut().enumerate() {
             if partition.owner == Some(worker) {
                 partition.owner = None;
@@ -269,8 +304,12 @@ impl Exchange {
 
     /// Panics if the state contradicts itself.
     pub fn check(&self) {
-        let undelivered = self.pieces.iter().filter(|piece| piece.delivered < self.epoch());
-        assert_eq!(self.undelivered, undelivered.count());
+        for (epoch, count) in &self.deliveries {
+            assert_eq!(
+                *count,
+                self.pieces.iter().filter(|piece| piece.delivered == *epoch).count()
+            );
+        }
         assert!(self.pieces.iter().all(|piece| piece.delivered >= self.complete_in));
     }
 }

@@ -60,17 +60,29 @@ fn after_a_loss_each_piece_sends_only_the_lost_partitions() {
     let mut cluster = cluster(&[1, 1]);
     let mut exchange = exchange(2, &cluster);
     deliver_all(&mut exchange);
-    cluster.remove(WorkerId(2));
-    assert_eq!(exchange.on_member_left(WorkerId(2), "lost"), [TaskId(1)]);
+    cluster.remove(WorkerId(1));
+    assert_eq!(exchange.on_member_left(WorkerId(1), "lost"), [TaskId(1)]);
     assign(&mut exchange, &cluster);
     assert!(exchange.is_complete(PartitionId(0)) && !exchange.is_complete(PartitionId(1)));
 
-    let delivered = exchange.start_split(PIECES[0]).delivered;
-    let owners = exchange.owners_to_send(WorkerId(1)).unwrap();
+    let delivered = exchange.start_split(PIECES[0], false).delivered;
+    let owners = exchange.owners_to_send(WorkerId(2)).unwrap();
     assert_eq!(Vec::from_iter(owners.destinations(delivered)), [u32::MAX, 0]);
-    assert!(exchange.owners_to_send(WorkerId(1)).is_none());
+    assert!(exchange.owners_to_send(WorkerId(2)).is_none());
     deliver_all(&mut exchange);
     assert!(exchange.is_complete(PartitionId(1)));
+}
+
+#[test]
+fn a_partition_does_not_wait_for_the_pieces_that_a_later_loss_has_made_due() {
+    let mut cluster = cluster(&[1, 1]);
+    let mut exchange = exchange(2, &cluster);
+    exchange.on_delivered(PIECES[0], Epoch(1));
+    cluster.remove(WorkerId(1));
+    exchange.on_member_left(WorkerId(1), "lost");
+    assign(&mut exchange, &cluster);
+    exchange.on_delivered(PIECES[1], Epoch(2));
+    assert!(exchange.is_complete(PartitionId(0)) && !exchange.is_complete(PartitionId(1)));
 }
 
 #[test]
@@ -79,7 +91,7 @@ fn a_hand_over_waits_for_earlier_splits_and_loses_its_partitions_if_it_fails() {
         let mut cluster = cluster(&[1, 1]);
         let mut exchange = exchange(2, &cluster);
         deliver_all(&mut exchange);
-        let (partition, from, to) = (PartitionId(0), WorkerId(1), WorkerId(2));
+        let (partition, from, to) = (PartitionId(0), WorkerId(2), WorkerId(1));
         let balancer = exchange.balancer(cluster.worker(to).into_iter()).unwrap();
         exchange.start_moves(vec![(partition, from)], balancer, &cluster);
         assert!(exchange.is_moving_from(from) && !exchange.is_complete(partition));

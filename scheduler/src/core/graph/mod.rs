@@ -72,7 +72,7 @@ impl TaskGraph {
             priority: 0,
             state: State::Idle,
             failed_input: None,
-            deaths: 0,
+            input_bytes: spec.input_bytes,
             is_done: false,
             dependants: Vec::new(),
             remembered_dependants: 0,
@@ -206,19 +206,6 @@ impl TaskGraph {
     pub fn remove_holder(&mut self, id: TaskId, worker: WorkerId) {
         if let Some(Task { state: State::Held { holders, .. }, .. }) = self.tasks.get_mut(&id) {
             holders.retain(|holder| *holder != worker);
-        }
-    }
-
-    /// Notes that a worker has died under a task, and gives how many have.
-    pub fn count_death(&mut self, id: TaskId) -> u8 {
-        let Some(task) = self.tasks.get_mut(&id) else { return 0 };
-        task.deaths += 1;
-        task.deaths
-    }
-
-    pub fn clear_deaths(&mut self, id: TaskId) {
-        if let Some(task) = self.tasks.get_mut(&id) {
-            task.deaths = 0;
         }
     }
 

@@ -86,8 +86,8 @@ pub struct Task {
     pub state: State,
     /// The failure of a dependency, which becomes this task's as soon as it is needed.
     pub failed_input: Option<Arc<Failure>>,
-    /// The workers that have died under it since it last ended well.
-    pub deaths: u8,
+    /// How much of the job's input a run of it reads.
+    pub input_bytes: u64,
     /// Whether it counts as done in the job's progress.
     pub is_done: bool,
     /// May list tasks that have been forgotten.

@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use overhand_protocol::worker::{JobStart, ToWorker};
+use overhand_protocol::worker::{ExchangeStep, JobStart, Members, ToWorker};
 use overhand_protocol::{Failure, RunId, TaskId, WorkerId, code};
 
 use super::Job;
 use super::transitions::news_of;
+use crate::core::blame::Suspect;
 use crate::core::cluster::Cluster;
 use crate::core::graph::State;
 use crate::core::link_faults::{Report, WorkerPair};
 use crate::core::members::Departure;
-use crate::core::worker::Worker;
-use crate::limits::MAX_DEATHS;
+use crate::core::worker::{Assignment, Worker};
 
 impl Job {
     /// Invites the workers once there are enough, and starts once all of them have answered.
@@ -42,7 +42,8 @@ impl Job {
         if !self.invitation.required_lanes.is_empty() {
             peers.extend(cluster.workers().map(|worker| worker.peer().clone()));
         }
-        let invitation = Arc::new(JobStart { peers, ..self.invitation.clone() });
+        let invitation =
+            Arc::new(JobStart { peers, threads: cluster.threads(), ..self.invitation.clone() });
         for &worker in workers {
             self.members.on_invited(worker);
             cluster.send(worker, ToWorker::StartJob(invitation.clone()));
@@ -59,11 +60,13 @@ impl Job {
 
     /// A member cannot take part, or no longer can.
     pub fn on_worker_withdrawn(&mut self, id: WorkerId, cause: Failure, cluster: &mut Cluster) {
-        if !self.members.contains(id) {
+        if !self.members.contains(id) || self.failure.is_some() {
             return;
         }
-        // A worker that cannot help is no reason to give up what the others have done.
-        if self.members.has_started() && self.members.ready().any(|other| other != id) {
+        // A worker that cannot help is no reason to give up what the others have done. But one that is
+        // leaving takes nothing over.
+        if self.members.has_started() && self.staying_members(cluster).any(|other| other.id() != id)
+        {
             let name = cluster.name(id).to_owned();
             tracing::warn!("job {} goes on without worker {name}: {cause}", self.id);
             self.remove_member(id, &name, Departure::Lost, cluster);
@@ -72,34 +75,88 @@ impl Job {
         }
     }
 
+    /// Going on without the member would only read the input again, to fail at the next.
+    pub fn on_cluster_full(&mut self, id: WorkerId, cause: Failure) {
+        if self.members.contains(id) {
+            self.failure.get_or_insert(cause);
+        }
+    }
+
+    pub fn on_members_wanted(&mut self, id: WorkerId, cluster: &mut Cluster) {
+        self.lenders.insert(id);
+        let others = Vec::from_iter(self.staying_members(cluster).filter(|other| other.id() != id));
+        let all = others.iter().copied().chain(cluster.worker(id));
+        let members = Members {
+            threads: all.map(|worker| worker.threads() as u64).sum(),
+            others: others.iter().map(|other| other.peer().clone()).collect(),
+        };
+        cluster.send(id, ToWorker::Members { job: self.id, members });
+    }
+
+    /// Those that are ready, and are not retiring.
+    pub(super) fn staying_members<'a>(
+        &self,
+        cluster: &'a Cluster,
+    ) -> impl Iterator<Item = &'a Worker> {
+        self.members
+            .ready()
+            .filter_map(|id| cluster.worker(id))
+            .filter(|worker| !worker.is_leaving())
+    }
+
     /// The worker has already been taken out of the cluster.
     pub fn on_worker_left(&mut self, worker: &Worker, departure: Departure, cluster: &mut Cluster) {
-        if departure == Departure::Lost && !worker.is_leaving() {
+        if departure == Departure::Lost {
+            self.count_unfinished_reads(worker);
+        }
+        if departure == Departure::Lost
+            && !worker.is_leaving()
+            && self.members.is_ready(worker.id())
+        {
             self.blame_running_tasks(worker, cluster);
         }
         self.remove_member(worker.id(), worker.name(), departure, cluster);
     }
 
-    /// Counts a worker's death against each task that it had, and fails those with too many.
-    fn blame_running_tasks(&mut self, worker: &Worker, cluster: &mut Cluster) {
-        let mut killers = Vec::new();
-        for (run, assignment) in worker.runs() {
-            if assignment.job == self.id
+    /// The runs that the job waits for on a worker.
+    fn runs_on<'a>(&self, worker: &'a Worker) -> impl Iterator<Item = (RunId, &'a Assignment)> {
+        let runs = worker.runs().iter().map(|(run, assignment)| (*run, assignment));
+        runs.filter(|(run, assignment)| {
+            assignment.job == self.id
                 && self.graph.get(assignment.task).is_some_and(|task| task.state.is_running(*run))
-                && self.graph.count_death(assignment.task) >= MAX_DEATHS
-            {
-                killers.push(assignment);
-            }
-        }
-        for assignment in killers {
-            let task = assignment.task;
-            let function = &assignment.kind.function;
-            let what = format!(
-                "{MAX_DEATHS} workers died while they ran task {task} ({function}); look at their logs"
-            );
-            let failure = Failure::new(code::TASK_KILLS_WORKERS, what).on(worker.name());
-            self.fail_task(task, Arc::new(failure), cluster);
-        }
+        })
+    }
+
+    /// Nobody knows how far a lost worker's runs had come, so each counts as a whole read.
+    fn count_unfinished_reads(&mut self, worker: &Worker) {
+        let started = Vec::from_iter(worker.started_runs());
+        let is_replay = |assignment: &Assignment| {
+            matches!(assignment.step, Some(ExchangeStep::Split(step))
+                if self.exchanges[step.exchange.index()].keeper(step.piece) == Some(worker.id()))
+        };
+        let reads =
+            self.runs_on(worker).filter(|(run, at)| started.contains(run) && !is_replay(at));
+        let bytes =
+            reads.map(|(_, at)| self.graph[at.task].input_bytes).fold(0, u64::saturating_add);
+        self.input_bytes_read = self.input_bytes_read.saturating_add(bytes);
+    }
+
+    /// Holds a worker's death against the tasks that it had, and fails one that has caused too many.
+    fn blame_running_tasks(&mut self, worker: &Worker, cluster: &mut Cluster) {
+        let started = Vec::from_iter(worker.started_runs());
+        let suspects = Vec::from_iter(self.runs_on(worker).map(|(run, assignment)| Suspect {
+            task: assignment.task,
+            can_have_started: started.contains(&run),
+            was_isolated: assignment.is_isolated,
+        }));
+        let Some(task) = self.blame.on_death(&suspects) else { return };
+        let deaths = self.blame.limit();
+        let function = &self.kinds[self.graph[task].kind].function;
+        let what = format!(
+            "{deaths} workers died while they ran task {task} ({function}); look at their logs"
+        );
+        let failure = Failure::new(code::TASK_KILLS_WORKERS, what).on(worker.name());
+        self.fail_task(task, Arc::new(failure), cluster);
     }
 
     /// Forgets all that the job has on a worker. Everything elsewhere stays where it is.
@@ -114,6 +171,7 @@ impl Job {
             cluster.send(worker, ToWorker::EndJob { job: self.id, abandoned: false });
         }
         self.members.remove(worker, departure);
+        self.lenders.remove(&worker);
         self.queues.on_member_left(worker);
         for exchange in &mut self.exchanges {
             self.graph.mark_stale(exchange.on_member_left(worker, name));

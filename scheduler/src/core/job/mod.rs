@@ -6,19 +6,22 @@ mod owners;
 mod queueing;
 mod retirement;
 mod runs;
+mod stalls;
 mod transitions;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use overhand_protocol::client::ToClient;
 use overhand_protocol::peer::scattered_run;
 use overhand_protocol::worker::JobStart;
 use overhand_protocol::{
-    Failure, Graph, JobId, JobSpec, JobState, JobStatus, Role, RunId, TaskId, Traffic, WorkerId,
-    code,
+    Failure, Graph, JobId, JobSpec, JobState, JobStatus, KeepShards, Role, RunId, TaskId, Traffic,
+    WorkerId, code,
 };
 
+use self::retirement::CopyOrder;
+use super::blame::Blame;
 use super::cluster::Cluster;
 use super::events::ClientId;
 use super::exchange::Exchange;
@@ -42,6 +45,7 @@ use crate::limits::MAX_EXCHANGES;
 /// | `membership` | Workers join the job and are lost, and links between them fail |
 /// | `queueing`, `runs` | A task is queued, is chosen for a worker, runs and ends |
 /// | `owners` | An exchange's partitions get owners, and move |
+/// | `stalls` | Idle workers take over what waits behind a long task |
 /// | `retirement` | A worker gives up its data before it leaves |
 pub struct Job {
     id: JobId,
@@ -49,17 +53,23 @@ pub struct Job {
     name: String,
     /// What each member is sent when it is invited.
     invitation: JobStart,
+    keep_shards: KeepShards,
     graph: TaskGraph,
     kinds: Kinds,
     queues: Queues,
     exchanges: Vec<Exchange>,
     members: Members,
     link_faults: LinkFaults,
+    blame: Blame,
     progress: Progress,
+    /// What the runs that have ended, or were lost, have read of the job's input.
+    input_bytes_read: u64,
+    /// The members that have had more than their share of the shards, and may have lent some.
+    lenders: BTreeSet<WorkerId>,
     /// Workers have become ready since the partitions were shared out.
     has_newcomers: bool,
     /// The results of retiring workers, and who has been asked to fetch each.
-    copies_ordered: HashMap<RunId, WorkerId>,
+    copies_ordered: HashMap<RunId, CopyOrder>,
     /// Ends the job at the next decision.
     failure: Option<Failure>,
     /// What the client was told last.
@@ -73,7 +83,16 @@ impl Job {
         spec: JobSpec,
         cluster: &mut Cluster,
     ) -> Result<Self, Failure> {
-        let JobSpec { name, plan, exchanges, min_workers, patience, required_lanes, graph } = spec;
+        let JobSpec {
+            name,
+            plan,
+            exchanges,
+            min_workers,
+            patience,
+            required_lanes,
+            keep_shards,
+            graph,
+        } = spec;
         let partitions: u64 = exchanges.iter().copied().map(u64::from).sum();
         if exchanges.len() > MAX_EXCHANGES || partitions > graph.tasks.len() as u64 {
             let limit = format!(
@@ -85,14 +104,18 @@ impl Job {
             id,
             client,
             name,
-            invitation: JobStart { job: id, plan, required_lanes, peers: Vec::new() },
+            invitation: JobStart { job: id, plan, required_lanes, peers: Vec::new(), threads: 0 },
+            keep_shards,
             graph: TaskGraph::default(),
             kinds: Kinds::default(),
             queues: Queues::default(),
             exchanges: Vec::new(),
             members: Members::new(min_workers, patience, cluster.now()),
             link_faults: LinkFaults::default(),
+            blame: Blame::default(),
             progress: Progress::default(),
+            input_bytes_read: 0,
+            lenders: BTreeSet::new(),
             has_newcomers: false,
             copies_ordered: HashMap::new(),
             failure: None,
@@ -162,6 +185,10 @@ impl Job {
         &self.members
     }
 
+    pub fn input_bytes_read(&self) -> u64 {
+        self.input_bytes_read
+    }
+
     pub fn has_active_tasks(&self) -> bool {
         self.graph.has_active_tasks()
     }
@@ -192,6 +219,7 @@ impl Job {
         if let Err(failure) = self.members.check_patience(cluster.workers().len(), cluster.now()) {
             self.failure = Some(failure);
         }
+        self.relieve_stalled_members(cluster);
         let status = self.status();
         if self.last_status.as_ref() != Some(&status) {
             self.last_status = Some(status.clone());

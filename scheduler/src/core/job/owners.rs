@@ -13,8 +13,7 @@ impl Job {
     pub(super) fn balancer(&self, exchange: usize, cluster: &Cluster) -> Option<Balancer> {
         let exchange = &self.exchanges[exchange];
         let kind = &self.kinds[self.graph[exchange.first_assemble()?].kind].kind;
-        let members = self.members.ready().filter_map(|id| cluster.worker(id));
-        exchange.balancer(members.filter(|worker| worker.supports(kind)))
+        exchange.balancer(self.staying_members(cluster).filter(|worker| worker.supports(kind)))
     }
 
     /// An exchange's partitions that could move now, with their owners.

@@ -6,14 +6,19 @@ use std::collections::BTreeMap;
 use overhand_protocol::{Kind, Role, TaskId, WorkerId};
 
 use super::Job;
+use super::retirement::stays;
 use crate::core::cluster::Cluster;
-use crate::core::graph::{State, TaskGraph};
+use crate::core::graph::{State, Task, TaskGraph};
 use crate::core::placement::{Entry, Place, is_worth_stealing};
 use crate::core::worker::Worker;
 
 fn is_current(graph: &TaskGraph, entry: &Entry) -> bool {
     let state = graph.get(entry.task).map(|task| &task.state);
     matches!(state, Some(State::Queued { ticket, .. }) if *ticket == entry.ticket)
+}
+
+fn is_in_exchange(role: Role) -> bool {
+    matches!(role, Role::Split { .. } | Role::Assemble { .. })
 }
 
 impl Job {
@@ -38,12 +43,16 @@ impl Job {
                 .owner(partition)
                 .map_or(Place::Anywhere, Place::Only),
             // All of a sort's splits share one small input, which must not draw them to one worker.
-            Role::Split { .. } => Place::Anywhere,
+            Role::Split { exchange, piece } => {
+                let keeper = self.exchanges[exchange.index()].keeper(piece);
+                keeper.filter(|id| stays(*id, cluster)).map_or(Place::Anywhere, Place::Only)
+            }
             _ => self.nearest(bytes_by_holder, &kind, cluster).map_or(Place::Anywhere, Place::Near),
         };
         let ticket = self.queues.next_ticket();
         let queued_at = cluster.now();
-        let entry = Entry { priority: task.priority, ticket, task: id, queued_at, input_bytes };
+        let entry =
+            Entry { priority: self.priority(task), ticket, task: id, queued_at, input_bytes };
         self.queues.push(task.kind, place, entry);
         self.transition(id, State::Queued { ticket, place }, cluster);
         if let Some(worker) = place.worker() {
@@ -53,6 +62,14 @@ impl Job {
             cluster
                 .wake_one(|worker| worker.can_start(&kind) && self.members.is_ready(worker.id()));
         }
+    }
+
+    /// A piece that has been delivered before comes after all other work, and the longest ago first.
+    /// Otherwise each loss would start the input from its beginning, and steady losses would keep the
+    /// job from its end.
+    fn priority(&self, task: &Task) -> u64 {
+        let Role::Split { exchange, piece } = task.role else { return task.priority };
+        u64::from(self.exchanges[exchange.index()].delivered(piece).0) << 32 | task.priority
     }
 
     /// The member that holds most of a task's input and can run it. Among equals, the idlest.
@@ -88,6 +105,7 @@ impl Job {
                 if let Some((entry, _)) = first
                     && best.is_none_or(|best| entry < best)
                     && worker.can_start(&kind.kind)
+                    && !(worker.is_stalled() && is_in_exchange(self.graph[entry.task].role))
                 {
                     best = Some(entry);
                 }

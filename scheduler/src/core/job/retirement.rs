@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use overhand_protocol::WorkerId;
 use overhand_protocol::worker::{Input, ToWorker};
+use overhand_protocol::{RunId, WorkerId};
 
 use super::Job;
 use crate::core::cluster::Cluster;
@@ -11,7 +11,15 @@ use crate::core::graph::State;
 use crate::core::retirements::Evacuation;
 use crate::core::worker::Worker;
 
-fn stays(worker: WorkerId, cluster: &Cluster) -> bool {
+/// Who has been asked to fetch a retiring worker's result.
+#[derive(Default)]
+pub struct CopyOrder {
+    /// `None` after a failure.
+    taker: Option<WorkerId>,
+    failures: usize,
+}
+
+pub(super) fn stays(worker: WorkerId, cluster: &Cluster) -> bool {
     !cluster.worker(worker).is_some_and(Worker::is_leaving)
 }
 
@@ -21,6 +29,7 @@ impl Job {
         if !self.members.contains(worker) {
             return Evacuation::Done;
         }
+        self.release_kept_pieces(worker, cluster);
         let takers = Vec::from_iter(self.members.ready().filter(|id| stays(*id, cluster)));
         let mut runs = cluster.worker(worker).into_iter().flat_map(Worker::runs);
         let mut is_under_way = runs.any(|(_, run)| run.job == self.id);
@@ -69,13 +78,13 @@ impl Job {
                 continue;
             }
             has_any = true;
-            let is_ordered =
-                self.copies_ordered.get(run).is_some_and(|asked| takers.contains(asked));
-            if !is_ordered
-                && let Some(&taker) = takers.get(id.0 as usize % takers.len().max(1))
+            let order = self.copies_ordered.entry(*run).or_default();
+            if !order.taker.is_some_and(|asked| takers.contains(&asked))
+                && let Some(&taker) =
+                    takers.get((id.0 as usize + order.failures) % takers.len().max(1))
                 && let Some(holder) = cluster.peer(worker)
             {
-                self.copies_ordered.insert(*run, taker);
+                order.taker = Some(taker);
                 orders.entry(taker).or_default().push(Input {
                     task: id,
                     run: *run,
@@ -89,6 +98,15 @@ impl Job {
             cluster.send(taker, ToWorker::Copy { job: self.id, results });
         }
         has_any
+    }
+
+    /// The copy is ordered again at the next tick, from the next worker.
+    pub fn on_copy_failed(&mut self, run: RunId, taker: WorkerId) {
+        if let Some(order) = self.copies_ordered.get_mut(&run)
+            && order.taker == Some(taker)
+        {
+            *order = CopyOrder { taker: None, failures: order.failures + 1 };
+        }
     }
 
     /// No worker is retiring any more.

@@ -3,21 +3,20 @@
 use std::sync::Arc;
 
 use overhand_protocol::client::TaskNews;
-use overhand_protocol::worker::{ExchangeStep, Input, MAX_RECEIPT_BYTES, Outcome, Run, ToWorker};
-use overhand_protocol::{Epoch, Failure, Keep, Role, RunId, TaskId, WorkerId, code};
+use overhand_protocol::worker::{
+    ExchangeStep, Input, KeptCopy, MAX_RECEIPT_BYTES, Outcome, Run, ToWorker,
+};
+use overhand_protocol::{Epoch, Failure, Keep, KeepShards, Role, RunId, TaskId, WorkerId, code};
 
 use super::Job;
 use crate::core::cluster::Cluster;
 use crate::core::graph::State;
 use crate::core::link_faults::WorkerPair;
 use crate::core::worker::Assignment;
-use crate::limits::MAX_DEATHS;
 
 impl Job {
-    /// Whether one more death would fail the task. It then runs with nothing beside it, so that no
-    /// other task shares the blame.
     pub fn must_isolate(&self, id: TaskId) -> bool {
-        self.graph[id].deaths >= MAX_DEATHS - 1
+        self.blame.must_isolate(id)
     }
 
     /// Sends a queued task to a worker, and gives the seconds that it is estimated to take.
@@ -31,8 +30,9 @@ impl Job {
             task: id,
             kind: kind.kind.clone(),
             estimated_seconds,
+            step: exchange,
             epoch,
-            is_revocable: task.role == Role::Anywhere,
+            is_revocable: !matches!(task.role, Role::On(_)),
             is_isolated: self.must_isolate(id),
         };
         let run = cluster.start_run(worker, assignment);
@@ -63,7 +63,10 @@ impl Job {
     ) -> (Option<ExchangeStep>, Epoch) {
         let (id, step) = match role {
             Role::Split { exchange, piece } => {
-                (exchange, ExchangeStep::Split(self.exchanges[exchange.index()].start_split(piece)))
+                let keep = self.keep_shards == KeepShards::Always
+                    || self.keep_shards == KeepShards::Auto && self.members.lost() > 0;
+                let step = self.exchanges[exchange.index()].start_split(piece, keep);
+                (exchange, ExchangeStep::Split(step))
             }
             Role::Assemble { exchange, partition } => {
                 let step = self.exchanges[exchange.index()].start_assemble(partition);
@@ -109,6 +112,12 @@ impl Job {
         if let Outcome::Sent { traffic, .. } = &outcome {
             self.progress.on_traffic((**traffic).clone());
         }
+        if let Outcome::Stored { .. }
+        | Outcome::Sent { copy: KeptCopy::None | KeptCopy::Made, .. } = outcome
+        {
+            let bytes = self.graph.get(id).map_or(0, |task| task.input_bytes);
+            self.input_bytes_read = self.input_bytes_read.saturating_add(bytes);
+        }
         let Some(task) = self.graph.get(id).filter(|task| task.state.is_running(run)) else {
             return;
         };
@@ -116,7 +125,7 @@ impl Job {
         self.progress.on_activity(kind, cluster.now());
         if matches!(outcome, Outcome::Stored { .. } | Outcome::Receipt(_) | Outcome::Sent { .. }) {
             self.kinds.record_duration(kind, seconds);
-            self.graph.clear_deaths(id);
+            self.blame.on_finished(id);
         }
         match (outcome, role) {
             (Outcome::Failed(failure), _) => {
@@ -124,11 +133,19 @@ impl Job {
                 self.fail_task(id, Arc::from(failure), cluster);
             }
             (Outcome::Dropped, _) => self.transition(id, State::Waiting, cluster),
+            (Outcome::Revoked, _) => {
+                if let Some(ExchangeStep::Split(step)) = assignment.step {
+                    self.exchanges[step.exchange.index()].on_split_revoked(step);
+                }
+                self.take_back(id, cluster);
+            }
             (Outcome::Blocked { holder }, _) => {
                 self.on_link_failed(id, run, WorkerPair { from: worker, to: holder }, cluster);
                 self.transition(id, State::Waiting, cluster);
             }
-            (Outcome::Sent { unreachable, .. }, Role::Split { exchange, piece }) => {
+            (Outcome::Sent { unreachable, copy, .. }, Role::Split { exchange, piece }) => {
+                let keeper = (copy != KeptCopy::None).then_some(worker);
+                self.exchanges[exchange.index()].set_keeper(piece, keeper);
                 // The partitions of a worker that is known to be lost are sent again anyway.
                 if let Some(&to) = unreachable.iter().find(|owner| self.members.is_ready(**owner)) {
                     self.on_link_failed(id, run, WorkerPair { from: worker, to }, cluster);

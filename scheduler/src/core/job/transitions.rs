@@ -126,10 +126,25 @@ impl Job {
         self.transition(id, State::Failed(failure), cluster);
     }
 
-    /// Changes a task's state, and keeps the progress, the client and the workers in step.
+    /// Changes a task's state. An assemble that stops running has used up its shards.
     pub(super) fn transition(&mut self, id: TaskId, state: State, cluster: &mut Cluster) {
+        if let Some(task) = self.graph.get(id)
+            && let (State::Running { .. }, Role::Assemble { exchange, partition }) =
+                (&task.state, task.role)
+        {
+            self.exchanges[exchange.index()].on_assemble_ended(partition);
+        }
+        self.change_state(id, state, cluster);
+    }
+
+    /// Has a task placed anew that was queued, or whose run has used nothing up.
+    pub(super) fn take_back(&mut self, id: TaskId, cluster: &mut Cluster) {
+        self.change_state(id, State::Waiting, cluster);
+    }
+
+    /// Keeps the progress, the client and the workers in step with a task's state.
+    fn change_state(&mut self, id: TaskId, state: State, cluster: &mut Cluster) {
         let Some(task) = self.graph.get(id) else { return };
-        let role = task.role;
         tracing::debug!(
             job = %self.id,
             worker = state.worker().or(task.state.worker()).map(|worker| cluster.name(worker)),
@@ -148,14 +163,13 @@ impl Job {
             self.send_news(id, task, news_of(&state, cluster), cluster);
         }
         match self.graph.set_state(id, state) {
-            Some(State::Running { worker, run }) => {
-                // Unless the run's own end is the cause, it is still under way.
-                if cluster.worker(worker).is_some_and(|worker| worker.runs().contains_key(&run)) {
-                    cluster.send(worker, ToWorker::Release(run));
-                }
-                if let Role::Assemble { exchange, partition } = role {
-                    self.exchanges[exchange.index()].on_assemble_ended(partition);
-                }
+            // Unless the run's own end is the cause, it is still under way.
+            Some(State::Running { worker, run })
+                if cluster
+                    .worker(worker)
+                    .is_some_and(|worker| worker.runs().contains_key(&run)) =>
+            {
+                cluster.send(worker, ToWorker::Release(run));
             }
             Some(State::Held { run, holders, .. }) => {
                 for holder in holders {

@@ -49,7 +49,8 @@ pub fn runs_to_revoke(
         let waiting = victim.runs().len().saturating_sub(victim.threads());
         let later_half = victim.runs().iter().rev().take(waiting.div_ceil(2));
         let mut chosen = None;
-        for (run, assignment) in later_half.filter(|(_, assignment)| assignment.is_revocable) {
+        for (run, assignment) in later_half.filter(|(_, assignment)| assignment.can_run_anywhere())
+        {
             if chosen.is_none()
                 && let Some((thief, idle_threads)) = thieves
                     .iter_mut()
@@ -88,6 +89,7 @@ mod tests {
                 task: TaskId(task),
                 kind: Arc::new(Kind::new("f")),
                 estimated_seconds: 1.0,
+                step: None,
                 epoch: Epoch::NONE,
                 is_revocable: true,
                 is_isolated: false,
