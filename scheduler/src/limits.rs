@@ -17,6 +17,8 @@ pub const OVERHEAD_SECONDS: f64 = 4e-6;
 /// Each thread is given this much work ahead: enough to cover a round trip, and so little that
 /// results cannot pile up before their dependants run.
 pub const PREFETCH_SECONDS: f64 = 4e-3;
+/// An idle thread takes this much work from a stalled worker at a time, or one partition.
+pub const TAKE_OVER_SECONDS: f64 = 0.25;
 /// What moving a result is taken to cost.
 pub const BYTES_PER_SECOND: f64 = 1e9;
 /// A task fails once this many workers have died under it.

@@ -296,6 +296,8 @@ pub enum FromWorker {
     },
     /// The worker has more than its share of a job's shards, and looks for others to lend them to.
     MembersWanted(JobId),
+    /// The worker has lent some of a job's shards for the first time.
+    Lending(JobId),
     /// A run has ended.
     Finished {
         /// The run.

@@ -92,6 +92,11 @@ impl Core {
                     job.on_members_wanted(worker, &mut self.cluster);
                 }
             }
+            FromWorker::Lending(job) => {
+                if let Some(job) = self.jobs.get_mut(&job) {
+                    job.on_lending(worker);
+                }
+            }
             FromWorker::CopyFailed { job, run } => {
                 if let Some(job) = self.jobs.get_mut(&job) {
                     job.on_copy_failed(run, worker);

@@ -71,18 +71,22 @@ fn a_hot_key_is_spread_over_the_workers(rig: &Rig) {
 
 fn a_hot_key_survives_the_loss_of_a_worker_that_holds_some_of_it(rig: &Rig) {
     write_skewed(rig, FILES);
-    let mut cluster = brakeable(rig, "", 1);
+    let mut cluster = brakeable(rig, "", 0);
+    cluster.add_workers_of("test-worker", 1, "--resources w0=1 --memory-limit 128MiB");
     cluster.add_workers(3, "--memory-limit 128MiB");
     let brake = Brake::on(rig, &cluster, 0);
-    // The two partitions go to the two youngest workers, so the second owns nothing.
-    let job = "shuffle in --on key --partitions 2";
+    // Partitions go to the workers in turn, from the youngest. So the second holds what another owns.
+    let job = "shuffle in --on key --partitions 16";
+    assert_ne!(tables::bucket(Some(7), 16) % 4, 2);
     let client = cluster.begin(&format!("{job} --output tight"));
     wait_for_last_split(&cluster);
     cluster.workers[1].signal(Signal::KILL);
     drop(brake);
     let summary = client.finish().json(0);
+    // The hot partition is sent again, from the copies that were made after the loss itself.
+    assert!(summary["bytes_resent"].as_u64() > Some(INPUT_BYTES / 2), "{summary}");
     assert!(
-        summary["workers_lost"] == 1 && summary["input_passes"].as_f64() >= Some(2.0),
+        summary["workers_lost"] == 1 && summary["input_passes"].as_f64() < Some(2.5),
         "{summary}"
     );
     assert_same_as_with_ample_memory(rig, job);

@@ -27,9 +27,15 @@ pub struct SealedShards<Shard> {
     pub shards: Vec<NamedShard<Shard>>,
 }
 
+struct Arrival<Shard> {
+    rows: u32,
+    epoch: Epoch,
+    shard: Shard,
+}
+
 struct Partition<Shard> {
-    /// With their rows, by piece and batch, which is the order of the input.
-    shards: BTreeMap<(PieceId, u32), (u32, Shard)>,
+    /// By piece and batch, which is the order of the input.
+    shards: BTreeMap<(PieceId, u32), Arrival<Shard>>,
     /// The rows that sealed pieces say they sent.
     promised: u64,
     /// A bit for each sealed piece, in words of 64.
@@ -45,8 +51,16 @@ impl<Shard> Default for Partition<Shard> {
 }
 
 impl<Shard> Partition<Shard> {
-    fn insert(&mut self, NamedShard { piece, batch, rows, shard }: NamedShard<Shard>) {
-        self.shards.entry((piece, batch)).or_insert((rows, shard));
+    /// A repeat has the same rows. One of a later epoch is the one to keep, since a loss may be why it
+    /// was sent.
+    fn insert(
+        &mut self,
+        NamedShard { piece, batch, rows, shard }: NamedShard<Shard>,
+        epoch: Epoch,
+    ) {
+        if self.shards.get(&(piece, batch)).is_none_or(|held| held.epoch < epoch) {
+            self.shards.insert((piece, batch), Arrival { rows, epoch, shard });
+        }
     }
 
     /// The sealed pieces' shards, if they have the promised rows.
@@ -66,14 +80,14 @@ impl<Shard> Partition<Shard> {
     }
 }
 
-fn named<Shard>(entry: ((PieceId, u32), (u32, Shard))) -> NamedShard<Shard> {
-    let ((piece, batch), (rows, shard)) = entry;
+fn named<Shard>(entry: ((PieceId, u32), Arrival<Shard>)) -> NamedShard<Shard> {
+    let ((piece, batch), Arrival { rows, shard, .. }) = entry;
     NamedShard { piece, batch, rows, shard }
 }
 
 /// An owner's share of one exchange.
 ///
-/// A shard is named by its piece and batch, so a repeat is dropped. A piece *seals* each partition with
+/// A shard is named by its piece and batch, so only one of its repeats is kept. A piece *seals* each partition with
 /// the number of rows that it has sent, and a partition is given out only if those add up.
 pub struct Inbox<Shard> {
     partitions: HashMap<PartitionId, Partition<Shard>>,
@@ -107,7 +121,7 @@ impl<Shard> Inbox<Shard> {
         shard: Shard,
     ) {
         if let Some(partition) = self.open(partition, origin) {
-            partition.insert(NamedShard { piece: origin.piece, batch, rows, shard });
+            partition.insert(NamedShard { piece: origin.piece, batch, rows, shard }, origin.epoch);
         }
     }
 
@@ -161,7 +175,7 @@ impl<Shard> Inbox<Shard> {
         let aside = self.partitions.iter_mut().map(|(number, partition)| {
             let (out, kept): (BTreeMap<_, _>, _) = std::mem::take(&mut partition.shards)
                 .into_iter()
-                .partition(|(_, (_, shard))| test(shard));
+                .partition(|(_, held)| test(&held.shard));
             partition.shards = kept;
             (*number, Vec::from_iter(out.into_iter().map(named)))
         });
@@ -170,7 +184,7 @@ impl<Shard> Inbox<Shard> {
 
     /// Undoes [`set_aside`](Self::set_aside). Repeats that came meanwhile are dropped.
     pub fn put_back(&mut self, partition: PartitionId, shard: NamedShard<Shard>) {
-        self.partitions.entry(partition).or_default().insert(shard);
+        self.partitions.entry(partition).or_default().insert(shard, Epoch::NONE);
     }
 }
 
@@ -206,6 +220,16 @@ mod tests {
             inbox.seal(from(piece, 1), FIRST, rows);
         }
         assert_eq!(names(inbox.take(FIRST, 2, Epoch(1)).unwrap()), [(0, "a"), (0, "b"), (1, "c")]);
+    }
+
+    #[test]
+    fn a_shard_that_is_sent_again_after_a_loss_replaces_the_first() {
+        let mut inbox = Inbox::default();
+        for (epoch, name) in [(1, "lost"), (2, "again"), (1, "late")] {
+            inbox.add(from(0, epoch), 0, FIRST, 10, name);
+            inbox.seal(from(0, epoch), FIRST, 10);
+        }
+        assert_eq!(names(inbox.take(FIRST, 1, Epoch(2)).unwrap()), [(0, "again")]);
     }
 
     #[test]

@@ -12,6 +12,9 @@ pub trait Coordinator: Send + Sync {
     /// No member has room, so the job cannot go on at all.
     fn on_cluster_full(&self, cause: Failure);
 
+    /// The worker has made its first loan.
+    fn on_lending(&self);
+
     /// Asks who else works on the job now. It gives nobody once the job has ended.
     fn members(&self) -> BoxFuture<'static, Members>;
 }

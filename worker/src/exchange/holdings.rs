@@ -4,10 +4,10 @@
 //! Past its share it lends what comes to the others in turn, and reads it back as it writes the part.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use bytes::Bytes;
-use dashmap::DashMap;
+use dashmap::{DashMap, DashSet};
 use overhand_comm::Frame;
 use overhand_protocol::peer::LoanId;
 use overhand_protocol::{Failure, JobId, Peer, PieceId, WorkerId};
@@ -18,7 +18,7 @@ use super::loan::{HeldShard, Loan, Refusal};
 use crate::core::Quota;
 use crate::errors::device_failure;
 use crate::links::Links;
-use crate::store::{JobStore, NoRoom, Stored};
+use crate::store::{JobStore, NoRoom, Spiller, Stored};
 
 /// The input of a job's exchange.
 #[derive(Default, Clone, Copy)]
@@ -36,9 +36,13 @@ pub struct Holdings {
     coordinator: Arc<dyn Coordinator>,
     own_threads: usize,
     quota: Mutex<(Sides, Quota)>,
-    /// Whom to lend to. It is locked while the coordinator is asked, so that it is asked once.
-    others: async_lock::Mutex<Arc<[Arc<Peer>]>>,
+    /// The other members, as last heard. It is locked while the coordinator is asked, so that it is
+    /// asked once.
+    others: async_lock::Mutex<Option<Vec<Arc<Peer>>>>,
+    /// Those who have refused a loan. They are asked again only when nobody else has room.
+    refusers: DashSet<WorkerId>,
     loans_offered: AtomicU64,
+    has_lent: AtomicBool,
     borrowed: DashMap<LoanId, Vec<Stored>>,
 }
 
@@ -57,7 +61,9 @@ impl Holdings {
             coordinator,
             own_threads,
             quota: Mutex::new((Sides::default(), Quota::new([0; 2], 1.0, 0))),
-            others: async_lock::Mutex::new([].into()),
+            others: async_lock::Mutex::new(None),
+            refusers: DashSet::new(),
+            has_lent: AtomicBool::new(false),
             loans_offered: AtomicU64::new(0),
             borrowed: DashMap::new(),
         }
@@ -94,11 +100,8 @@ impl Holdings {
             let (sides, quota) = &mut *self.quota.lock();
             quota.on_received(usize::from(piece.0 >= sides.first_pieces), rows, frame.len() as u64);
         }
-        if let Some(others) = self.others_if_over_quota().await {
-            let bytes = frame.clone().into_host().await.map_err(device_failure)?;
-            if let Ok(lent) = self.lend(&others, bytes, &lengths).await {
-                return Ok(lent);
-            }
+        if let Some(lent) = self.lend_if_over_quota(&frame, &lengths).await {
+            return Ok(lent);
         }
         match self.store.keep(frame.clone(), lengths.clone()).await {
             Ok(kept) => {
@@ -115,10 +118,15 @@ impl Holdings {
     /// Places what a task sets aside while it works. It may wait for the disk, and for peers.
     pub fn place_blocking(
         &self,
+        spiller: &Spiller,
         bytes: Bytes,
         lengths: &[usize],
     ) -> Result<Vec<HeldShard>, Failure> {
-        match self.store.keep_blocking(bytes.clone(), lengths) {
+        let frame = Frame::Host(bytes.clone());
+        if let Some(lent) = overhand_rt::block_on(self.lend_if_over_quota(&frame, lengths)) {
+            return Ok(lent);
+        }
+        match self.store.keep_with(spiller, bytes.clone(), lengths) {
             Ok(kept) => Ok(kept.into_iter().map(HeldShard::Here).collect()),
             Err(no_room) => overhand_rt::block_on(self.place_elsewhere(no_room, bytes, lengths)),
         }
@@ -132,11 +140,10 @@ impl Holdings {
         lengths: &[usize],
     ) -> Result<Vec<HeldShard>, Failure> {
         let NoRoom::AtLimit(cause) = no_room else { return Err(no_room.into()) };
-        let known = self.others.lock().await.clone();
-        if let Ok(lent) = self.lend(&known, bytes.clone(), lengths).await {
+        if let Ok(lent) = self.lend(&self.willing_others().await, bytes.clone(), lengths).await {
             return Ok(lent);
         }
-        let others = self.refresh(&mut *self.others.lock().await).await;
+        let others = self.others.lock().await.insert(self.ask_for_members().await).clone();
         self.lend(&others, bytes, lengths).await.map_err(|refusal| {
             if refusal == Refusal::Full {
                 let context = format!("none of the job's {} workers has room", others.len() + 1);
@@ -146,24 +153,35 @@ impl Holdings {
         })
     }
 
-    async fn others_if_over_quota(&self) -> Option<Arc<[Arc<Peer>]>> {
+    /// The quota is no limit: if nobody takes the frame, the worker keeps it after all.
+    async fn lend_if_over_quota(&self, frame: &Frame, lengths: &[usize]) -> Option<Vec<HeldShard>> {
         let is_exceeded = || self.quota.lock().1.is_exceeded();
         if !is_exceeded() {
             return None;
         }
-        let mut others = self.others.lock().await;
-        // The worker's share may have grown with losses, which only the answer shows.
-        if others.is_empty() || others.iter().any(|other| self.links.is_gone(other.id)) {
-            self.refresh(&mut others).await;
+        let others = self.willing_others().await;
+        if !is_exceeded() {
+            // The worker's share has grown with losses, which only the members show. They will be out of
+            // date by the time that it is exceeded again.
+            *self.others.lock().await = None;
+            return None;
         }
-        is_exceeded().then(|| others.clone())
+        self.lend(&others, frame.clone().into_host().await.ok()?, lengths).await.ok()
     }
 
-    async fn refresh(&self, others: &mut Arc<[Arc<Peer>]>) -> Arc<[Arc<Peer>]> {
+    async fn willing_others(&self) -> Vec<Arc<Peer>> {
+        let mut others = self.others.lock().await;
+        if others.is_none() {
+            *others = Some(self.ask_for_members().await);
+        }
+        let willing = others.iter().flatten().filter(|other| !self.refusers.contains(&other.id));
+        willing.cloned().collect()
+    }
+
+    async fn ask_for_members(&self) -> Vec<Arc<Peer>> {
         let members = self.coordinator.members().await;
         self.quota.lock().1.set_share(self.share_of(members.threads));
-        *others = members.others.into();
-        others.clone()
+        members.others
     }
 
     /// Offers a frame to one after the other, beginning with another each time. They count as full only
@@ -180,8 +198,19 @@ impl Holdings {
         let mut are_all_full = !others.is_empty();
         for other in others[first..].iter().chain(&others[..first]) {
             match Loan::offer(id, other.clone(), self.links.clone(), bytes.clone(), lengths).await {
-                Ok(lent) => return Ok(lent),
-                Err(refusal) => are_all_full &= refusal == Refusal::Full,
+                Ok(lent) => {
+                    self.refusers.remove(&other.id);
+                    if !self.has_lent.swap(true, Ordering::Relaxed) {
+                        self.coordinator.on_lending();
+                    }
+                    return Ok(lent);
+                }
+                Err(refusal) => {
+                    are_all_full &= refusal == Refusal::Full;
+                    if self.refusers.insert(other.id) && refusal == Refusal::Gone {
+                        *self.others.lock().await = None;
+                    }
+                }
             }
         }
         Err(if are_all_full { Refusal::Full } else { Refusal::Gone })

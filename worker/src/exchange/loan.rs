@@ -20,7 +20,7 @@ pub struct Loan {
 #[derive(PartialEq, Eq)]
 pub enum Refusal {
     Full,
-    /// It cannot be reached, or has left the job.
+    /// It cannot be reached, is retiring, or has left the job.
     Gone,
 }
 

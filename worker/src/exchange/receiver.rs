@@ -83,23 +83,23 @@ impl Receiver {
         if *spilled_shards > LISTED_SHARDS + LISTED_SHARDS_PER_PARTITION * inbox.partitions() {
             *spilled_shards = 0;
             let this = self.clone();
-            self.store().shared().disk_thread().spawn(move || {
-                if let Err(failure) = this.move_to_index(exchange) {
-                    this.withdraw(failure);
-                }
-            });
+            self.store().shared().disk_thread().spawn(move || this.move_to_index(exchange));
         }
     }
 
-    fn move_to_index(&self, exchange: ExchangeId) -> Result<(), Failure> {
+    /// Shards stay listed in memory if the disk has no room for their list.
+    fn move_to_index(&self, exchange: ExchangeId) {
         let is_spilled = |shard: &HeldShard| shard.spilled().is_some();
         let spilled = self.received.lock().entry(exchange).or_default().inbox.set_aside(is_spilled);
         let mut indexes = self.indexes.lock();
         let index = indexes.entry(exchange).or_default();
         for (partition, shards) in spilled {
-            index.append(partition, shards, self.store())?;
+            if index.append(partition, &shards, self.store()).is_err() {
+                let mut received = self.received.lock();
+                let inbox = &mut received.entry(exchange).or_default().inbox;
+                shards.into_iter().for_each(|shard| inbox.put_back(partition, shard));
+            }
         }
-        Ok(())
     }
 
     /// Notes that a piece has sent everything, and says whether all of that is kept.

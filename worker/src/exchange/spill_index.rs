@@ -22,18 +22,18 @@ pub struct SpillIndex {
 }
 
 impl SpillIndex {
-    /// Lists shards that are on disk. If it fails, they are lost.
+    /// Lists shards that are on disk. If it fails, the list is as it was.
     pub fn append(
         &mut self,
         partition: PartitionId,
-        shards: Vec<NamedShard<HeldShard>>,
+        shards: &[NamedShard<HeldShard>],
         store: &JobStore,
     ) -> Result<(), Failure> {
         let listed = shards.iter().filter_map(|named| {
             let address = self.files.address_of(named.shard.spilled()?);
             Some((named.piece, named.batch, named.rows, address))
         });
-        let page: Page = (self.last_pages.remove(&partition), listed.collect());
+        let page: Page = (self.last_pages.get(&partition).copied(), listed.collect());
         let written = store.spill(&encode(&page)?)?;
         self.last_pages.insert(partition, self.files.address_of(&written));
         Ok(())

@@ -38,6 +38,10 @@ impl Coordinator for Alone {
         panic!("nobody has refused a loan: {cause}");
     }
 
+    fn on_lending(&self) {
+        panic!("there is nobody to lend to");
+    }
+
     fn members(&self) -> BoxFuture<'static, Members> {
         Box::pin(async { Members::default() })
     }

@@ -16,7 +16,9 @@ pub async fn accept(
     let frame = <[Frame; 1]>::try_from(frames).ok().filter(|[frame]| frame.len() as u64 == bytes);
     let [frame] =
         frame.ok_or(Error::Protocol("it lent shards that are not as it said".to_owned()))?;
-    let Some(job) = shared.jobs.get(loan.job) else { return Ok(Reply::Gone) };
+    let Some(job) = shared.jobs.get(loan.job).filter(|_| !shared.retiring.is_cancelled()) else {
+        return Ok(Reply::Gone);
+    };
     shared.links.transfers.on_received(loan.owner, bytes, None);
     let lengths = lengths.into_iter().map(|len| len as usize).collect();
     Ok(job

@@ -35,7 +35,7 @@ pub async fn serve(shared: Shared, listener: Box<dyn Listener>) {
             sender: None,
             credits: Arc::default(),
             credits_requested: 0,
-            pushes_kept: future::ready(()).boxed().shared(),
+            pushes: Vec::new(),
         };
         let stop_all = stop_all.clone();
         overhand_rt::spawn(async move { stop_all.run_until_cancelled(comm.run(connection)).await })
@@ -61,9 +61,9 @@ struct AcceptedComm {
     sender: Option<WorkerId>,
     credits: Arc<Mutex<HashMap<u64, Credit>>>,
     credits_requested: u64,
-    /// Ends once all pushes so far are kept. An owner may have to lend them, and the worker that it
+    /// The pushes that are being kept. An owner may have to lend them, and the worker that it
     /// asks may be waiting for a loan of its own on this very comm. So the comm is read meanwhile.
-    pushes_kept: futures::Shared<Answering>,
+    pushes: Vec<futures::Shared<Answering>>,
 }
 
 impl AcceptedComm {
@@ -93,9 +93,9 @@ impl AcceptedComm {
                 Request::Reserve { from, bytes } => self.on_reserve(from, bytes, replier)?,
                 Request::Push { credit, parcel } => self.on_push(credit, parcel, frames)?,
                 Request::Seal(seal) => {
-                    let pushes_kept = self.pushes_kept.clone();
+                    let earlier_pushes = futures::join_all(self.pushes.clone());
                     Box::pin(async move {
-                        pushes_kept.await;
+                        earlier_pushes.await;
                         let job = shared.jobs.get(seal.origin.job);
                         let is_kept = job.is_some_and(|job| job.endpoint.receiver.seal(&seal));
                         let reply = if is_kept { Reply::Done } else { Reply::Gone };
@@ -172,16 +172,16 @@ impl AcceptedComm {
             self.shared.links.transfers.on_received(sender, bytes, Some(took));
         }
         let job = self.shared.jobs.get(parcel.origin.job);
-        let earlier = self.pushes_kept.clone();
         let keeping = async move {
-            earlier.await;
             if let Some(job) = job {
                 job.endpoint.receiver.receive(parcel, frame).await;
             }
             drop(credit);
         };
-        self.pushes_kept = keeping.boxed().shared();
-        Ok(self.pushes_kept.clone().boxed())
+        let keeping = keeping.boxed().shared();
+        self.pushes.retain(|push| push.peek().is_none());
+        self.pushes.push(keeping.clone());
+        Ok(keeping.boxed())
     }
 }
 

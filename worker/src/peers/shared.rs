@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use overhand_protocol::{JobId, TaskId};
+use overhand_rt::CancelToken;
 
 use crate::jobs::Jobs;
 use crate::links::Links;
@@ -16,6 +17,8 @@ pub struct Shared {
     pub store: Arc<Store>,
     pub results: Arc<Results>,
     pub jobs: Arc<Jobs>,
+    /// Cancelled once the worker has started to retire.
+    pub retiring: CancelToken,
     /// Hears of each scattered buffer, once that is among the results.
     pub on_scattered: Box<dyn Fn(JobId, TaskId) + Send + Sync>,
 }

@@ -85,7 +85,11 @@ pub async fn assemble(
     let bin = Partition::take(&context, step).await?;
     let attempt = context.run.id.0;
     let cancel = context.cancel.clone();
-    let write = move || write_parts(bin, &output, attempt, &cancel).map_err(table_failure);
+    let store = context.job.store.clone();
+    let write = move || {
+        store.shared().spare_the_disk();
+        write_parts(bin, &output, attempt, &cancel).map_err(table_failure)
+    };
     let mut parts = context.compute.threads.run(write).await?;
     // Waiting for the last of them holds no compute thread.
     parts.sync_all_but(0).await.map_err(table_failure)?;

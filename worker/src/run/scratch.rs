@@ -12,12 +12,14 @@ use crate::errors::store_error;
 use crate::exchange::HeldShard;
 use crate::jobs::Job;
 use crate::limits::MIN_SCRATCH_BYTES;
-use crate::store::Reservation;
+use crate::store::{Reservation, Spiller};
 
 /// The memory that a task has reserved. What does not fit goes to the store. Dropping it gives the
 /// memory back.
 pub struct TaskScratch {
     job: Arc<Job>,
+    /// With files of its own, whose room is free when the task ends.
+    spiller: Spiller,
     cancel: CancelToken,
     lost_holder: Arc<OnceLock<WorkerId>>,
     /// Only an assemble may. What a broadcast merge keeps outlives the run, which a lost holder fails.
@@ -35,6 +37,7 @@ impl TaskScratch {
         let reservation = store.shared().reserve_working(needed + scratch_bytes).await;
         Self {
             job: context.job.clone(),
+            spiller: store.new_spiller(),
             cancel: context.cancel.clone(),
             lost_holder: context.lost_holder.clone(),
             may_lend: context.run.exchange.is_some(),
@@ -62,9 +65,10 @@ impl Scratch for TaskScratch {
     fn keep(&self, buffer: Bytes, lengths: &[usize]) -> overhand_table::Result<Vec<Loader>> {
         check_cancelled(&self.cancel)?;
         let kept = if self.may_lend {
-            self.job.holdings().place_blocking(buffer, lengths)
+            self.job.holdings().place_blocking(&self.spiller, buffer, lengths)
         } else {
-            let kept = self.job.store.keep_blocking(buffer, lengths).map_err(Failure::from);
+            let kept =
+                self.job.store.keep_with(&self.spiller, buffer, lengths).map_err(Failure::from);
             kept.map(|kept| kept.into_iter().map(HeldShard::Here).collect())
         };
         let kept = kept.map_err(store_error)?.into_iter();

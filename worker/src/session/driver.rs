@@ -88,6 +88,7 @@ impl Driver {
             store: self.services.store.clone(),
             results: self.results.clone(),
             jobs: self.jobs.clone(),
+            retiring: self.services.retiring.clone(),
             on_scattered: Box::new(move |job, task| {
                 driver.handle([Event::Received { job, task, result: scattered_run(job, task) }]);
             }),

@@ -47,6 +47,10 @@ impl Coordinator for JobLine {
         self.outbox.push(FromWorker::ClusterFull { job: self.job, cause });
     }
 
+    fn on_lending(&self) {
+        self.outbox.push(FromWorker::Lending(self.job));
+    }
+
     fn members(&self) -> BoxFuture<'static, Members> {
         let (waiter, answer) = oneshot::channel();
         if let Some(waiting) = &mut *self.waiting.lock() {

@@ -120,6 +120,19 @@ impl SpillFolder {
         }
     }
 
+    /// Empties the expendable files if they are larger than what their disk has left. Other workers and the
+    /// job's output may be on that disk too, and cannot ask for the room.
+    pub fn spare_the_disk(&self) {
+        let files = Vec::from_iter(self.expendable.lock().iter().filter_map(Weak::upgrade));
+        let bytes: u64 = files.iter().map(|file| file.len()).sum();
+        if bytes > 0
+            && let Ok(disk) = rustix::fs::statvfs(&self.parent)
+            && disk.f_bavail.saturating_mul(disk.f_frsize) < bytes
+        {
+            self.discard_expendable();
+        }
+    }
+
     fn new_path(&self) -> io::Result<PathBuf> {
         let mut made = self.made.lock();
         let (folder, _) = match &mut *made {

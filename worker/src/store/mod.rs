@@ -35,8 +35,7 @@ use self::memory::Memory;
 pub use self::reservations::Reservation;
 use self::reservations::Reservations;
 pub use self::results::Results;
-use self::spill::Spiller;
-pub use self::spill::{SpillAddress, SpillFiles, Spilled};
+pub use self::spill::{SpillAddress, SpillFiles, Spilled, Spiller};
 pub use self::stored::Stored;
 use self::stored::Tier;
 use crate::errors::device_failure;
@@ -129,6 +128,11 @@ impl Store {
         if is_quick { load() } else { self.disk_thread.run(load).await }
     }
 
+    /// Drops the copies that senders keep, if their disk is nearly full. It may wait for the disk.
+    pub fn spare_the_disk(&self) {
+        self.folder.spare_the_disk();
+    }
+
     /// Buffers that are still in use can be read until they are dropped.
     pub fn remove_spill_folder(&self) {
         self.folder.remove();
@@ -173,7 +177,7 @@ impl JobStore {
             Ok(kept) => Ok(kept),
             Err(bytes) => {
                 let this = self.clone();
-                let spill = move || Ok(this.keep_on_disk(&bytes, &lengths));
+                let spill = move || Ok(keep_on_disk(&this.spiller, &bytes, &lengths));
                 self.store.disk_thread.run(spill).await.map_err(NoRoom::Failed)?
             }
         }
@@ -187,7 +191,22 @@ impl JobStore {
 
     /// Like [`keep`](Self::keep), for a thread that may wait for the disk.
     pub fn keep_blocking(&self, bytes: Bytes, lengths: &[usize]) -> Result<Vec<Stored>, NoRoom> {
-        self.keep_in_memory(bytes, lengths).or_else(|bytes| self.keep_on_disk(&bytes, lengths))
+        self.keep_with(&self.spiller, bytes, lengths)
+    }
+
+    /// A spiller with files apart from the job's other buffers, for [`keep_with`](Self::keep_with).
+    pub fn new_spiller(&self) -> Spiller {
+        self.spiller.with_own_files()
+    }
+
+    /// Like [`keep_blocking`](Self::keep_blocking), and what is spilled goes to this spiller's files.
+    pub fn keep_with(
+        &self,
+        spiller: &Spiller,
+        bytes: Bytes,
+        lengths: &[usize],
+    ) -> Result<Vec<Stored>, NoRoom> {
+        self.keep_in_memory(bytes, lengths).or_else(|bytes| keep_on_disk(spiller, &bytes, lengths))
     }
 
     /// Only the list of parts takes memory.
@@ -212,11 +231,6 @@ impl JobStore {
         Ok(lengths.iter().map(|len| Stored(Tier::Memory(bytes.split_to(*len)))).collect())
     }
 
-    fn keep_on_disk(&self, bytes: &[u8], lengths: &[usize]) -> Result<Vec<Stored>, NoRoom> {
-        allocator::shorten_retention(Retention::Zero);
-        Ok(self.spiller.write(bytes, lengths)?.into_iter().map(Stored::from).collect())
-    }
-
     /// Writes a buffer to disk even if there is room in memory, and waits for that.
     pub fn spill(&self, bytes: &[u8]) -> Result<Spilled, Failure> {
         Ok(self.spiller.write(bytes, &[bytes.len()])?.remove(0))
@@ -225,6 +239,7 @@ impl JobStore {
     /// Writes a buffer that the worker can do without, and waits for that. It is lost as soon as
     /// anything else needs its room.
     pub fn spill_copy(&self, bytes: &[u8], lengths: &[usize]) -> Result<Vec<Spilled>, Failure> {
+        self.store.folder.spare_the_disk();
         Ok(self.copies.write(bytes, lengths)?)
     }
 
@@ -247,4 +262,9 @@ impl JobStore {
     pub fn abandon_chunks(&self, task: TaskId) {
         self.partial.abandon(task);
     }
+}
+
+fn keep_on_disk(spiller: &Spiller, bytes: &[u8], lengths: &[usize]) -> Result<Vec<Stored>, NoRoom> {
+    allocator::shorten_retention(Retention::Zero);
+    Ok(spiller.write(bytes, lengths)?.into_iter().map(Stored::from).collect())
 }

@@ -22,7 +22,7 @@ pub struct Spiller {
     /// Its files are emptied as soon as any other lacks room.
     is_expendable: bool,
     current: Mutex<Weak<SpillFile>>,
-    written_bytes: AtomicU64,
+    written_bytes: Arc<AtomicU64>,
 }
 
 /// A buffer on disk.
@@ -59,12 +59,17 @@ impl From<Extent> for (u64, usize, usize, u32) {
 impl Spiller {
     pub fn new(folder: Arc<SpillFolder>) -> Self {
         let current = Mutex::default();
-        Self { folder, is_expendable: false, current, written_bytes: AtomicU64::new(0) }
+        Self { folder, is_expendable: false, current, written_bytes: Arc::default() }
     }
 
     /// A spiller for buffers that the worker can do without.
     pub fn expendable(folder: Arc<SpillFolder>) -> Self {
         Self { is_expendable: true, ..Self::new(folder) }
+    }
+
+    /// Another spiller, whose bytes count with this one's.
+    pub fn with_own_files(&self) -> Self {
+        Self { written_bytes: self.written_bytes.clone(), ..Self::new(self.folder.clone()) }
     }
 
     /// The bytes that have been written since the last call.

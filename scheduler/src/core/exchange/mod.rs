@@ -286,6 +286,25 @@ impl Exchange {
         self.partitions[partition.index()].owner = None;
     }
 
+    /// Takes their owner from those of the `others` that have had it for as long as `partition` has.
+    pub fn disown_no_newer_than(
+        &mut self,
+        partition: PartitionId,
+        others: Vec<PartitionId>,
+    ) -> Vec<TaskId> {
+        let since = self.partitions[partition.index()].since;
+        let mut affected = Vec::new();
+        for id in others {
+            let other = &mut self.partitions[id.index()];
+            if other.since <= since {
+                other.owner = None;
+                affected.push(other.task);
+                tracing::debug!(job = %self.job, partition = %id, "a partition has lost its owner");
+            }
+        }
+        affected
+    }
+
     /// Takes a worker's partitions away, with those that were moving to it or from it.
     pub fn on_member_left(&mut self, worker: WorkerId, name: &str) -> Vec<TaskId> {
         let mut affected = self.fail_hand_overs_of(worker);

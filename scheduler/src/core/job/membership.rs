@@ -82,8 +82,11 @@ impl Job {
         }
     }
 
-    pub fn on_members_wanted(&mut self, id: WorkerId, cluster: &mut Cluster) {
+    pub fn on_lending(&mut self, id: WorkerId) {
         self.lenders.insert(id);
+    }
+
+    pub fn on_members_wanted(&self, id: WorkerId, cluster: &mut Cluster) {
         let others = Vec::from_iter(self.staying_members(cluster).filter(|other| other.id() != id));
         let all = others.iter().copied().chain(cluster.worker(id));
         let members = Members {

@@ -64,7 +64,7 @@ pub struct Job {
     progress: Progress,
     /// What the runs that have ended, or were lost, have read of the job's input.
     input_bytes_read: u64,
-    /// The members that have had more than their share of the shards, and may have lent some.
+    /// The members that have lent shards to others.
     lenders: BTreeSet<WorkerId>,
     /// Workers have become ready since the partitions were shared out.
     has_newcomers: bool,

@@ -55,6 +55,16 @@ impl Job {
         }
     }
 
+    /// A loan is a whole frame, so the owner's other partitions will most likely miss shards too. They are
+    /// sent again together, where to find that out one by one would take a pass for each.
+    pub(super) fn on_loan_lost(&mut self, exchange: ExchangeId, partition: PartitionId) {
+        let index = exchange.index();
+        let owner = self.exchanges[index].owner(partition);
+        let own = self.movable(index).filter(|(_, other)| Some(*other) == owner);
+        let own = Vec::from_iter(own.map(|(partition, _)| partition));
+        self.graph.mark_stale(self.exchanges[index].disown_no_newer_than(partition, own));
+    }
+
     pub(super) fn order_hand_overs(&mut self, cluster: &mut Cluster) {
         if !self.exchanges.iter().any(Exchange::has_hand_overs_to_order) {
             return;

@@ -63,8 +63,10 @@ impl Job {
     ) -> (Option<ExchangeStep>, Epoch) {
         let (id, step) = match role {
             Role::Split { exchange, piece } => {
+                let has_lost_shards = self.exchanges[exchange.index()].epoch() > Epoch::NONE.next();
+                let has_had_loss = has_lost_shards || self.members.lost() > 0;
                 let keep = self.keep_shards == KeepShards::Always
-                    || self.keep_shards == KeepShards::Auto && self.members.lost() > 0;
+                    || self.keep_shards == KeepShards::Auto && has_had_loss;
                 let step = self.exchanges[exchange.index()].start_split(piece, keep);
                 (exchange, ExchangeStep::Split(step))
             }
@@ -140,6 +142,11 @@ impl Job {
                 self.take_back(id, cluster);
             }
             (Outcome::Blocked { holder }, _) => {
+                if let Role::Assemble { exchange, partition } = role
+                    && self.lenders.contains(&worker)
+                {
+                    self.on_loan_lost(exchange, partition);
+                }
                 self.on_link_failed(id, run, WorkerPair { from: worker, to: holder }, cluster);
                 self.transition(id, State::Waiting, cluster);
             }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use overhand_protocol::{PartitionId, WorkerId};
+use overhand_protocol::WorkerId;
 
 use super::Job;
 use crate::core::cluster::Cluster;
 use crate::core::graph::State;
+use crate::limits::TAKE_OVER_SECONDS;
 
 impl Job {
     pub(super) fn relieve_stalled_members(&mut self, cluster: &mut Cluster) {
@@ -52,32 +53,40 @@ impl Job {
         }
     }
 
-    /// Gives idle members the later half of the complete partitions that each stalled one owns. Those of
-    /// a lender stay, since moving a hot one would need room for all of it a second time.
+    /// Gives each idle thread one of the partitions that wait on stalled members, or several if they are
+    /// quick. Those of a lender stay, since moving a hot one would need room for all of it a second time.
     fn move_waiting_partitions(&mut self, index: usize, stalled: &[WorkerId], cluster: &Cluster) {
         let exchange = &self.exchanges[index];
         let Some(assemble) = exchange.first_assemble().filter(|_| !exchange.has_moves()) else {
             return;
         };
-        let kind = &self.kinds[self.graph[assemble].kind].kind;
-        let idle = self
-            .staying_members(cluster)
-            .filter(|member| member.has_idle_thread() && member.supports(kind));
-        let Some(balancer) = exchange.balancer(idle) else { return };
-        let mut waiting = BTreeMap::<WorkerId, Vec<(PartitionId, WorkerId)>>::new();
+        let kind = &self.kinds[self.graph[assemble].kind];
+        let members = self.staying_members(cluster);
+        let idle = Vec::from_iter(
+            members.filter(|member| member.has_idle_thread() && member.supports(&kind.kind)),
+        );
+        let Some(balancer) = exchange.balancer(idle.iter().copied()) else { return };
+        let idle_threads: usize =
+            idle.iter().map(|member| member.threads() - member.runs().len()).sum();
+        let per_thread = (TAKE_OVER_SECONDS / kind.estimated_seconds()).max(1.0) as usize;
+
+        // Each with how many wait before it on its owner, so that the longest queues give most.
+        let mut queued = BTreeMap::<WorkerId, usize>::new();
+        let mut waiting = Vec::new();
         for (partition, owner) in self.movable(index) {
             if stalled.contains(&owner)
                 && !self.lenders.contains(&owner)
                 && exchange.is_complete(partition)
             {
-                waiting.entry(owner).or_default().push((partition, owner));
+                let ahead = queued.entry(owner).or_default();
+                waiting.push((*ahead, partition, owner));
+                *ahead += 1;
             }
         }
-        let later_halves = waiting.into_values().flat_map(|mut own| own.split_off(own.len() / 2));
-        self.graph.mark_stale(self.exchanges[index].start_moves(
-            later_halves.collect(),
-            balancer,
-            cluster,
-        ));
+        waiting.sort();
+        let taken = waiting
+            .split_off(waiting.len().saturating_sub(idle_threads.saturating_mul(per_thread)));
+        let taken = taken.into_iter().map(|(_, partition, owner)| (partition, owner)).collect();
+        self.graph.mark_stale(self.exchanges[index].start_moves(taken, balancer, cluster));
     }
 }
