@@ -172,7 +172,11 @@ fn a_job_ends_while_its_oldest_worker_is_replaced_again_and_again() {
             simulation.submit(0, exchange(0, PIECES, 32, &[], Keep::Receipt));
             let mut steps = 0;
             while simulation.clients[0].news.len() < 32 {
-                assert!(simulation.clients[0].ended.is_empty() && steps < 100_000, "seed {seed}");
+                let ended = &simulation.clients[0].ended;
+                assert!(
+                    ended.is_empty() && steps < 100_000,
+                    "seed {seed}, step {steps}: {ended:?}"
+                );
                 simulation.step();
                 steps += 1;
                 if steps % steps_between_kills == 0 {

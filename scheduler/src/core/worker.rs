@@ -184,7 +184,8 @@ impl Worker {
     pub fn end_run(&mut self, run: RunId, now: Duration) -> Option<Assignment> {
         let assignment = self.runs.remove(&run)?;
         if assignment.holds_a_thread() {
-            let earlier = self.runs.range(..run).filter(|(_, run)| run.holds_a_thread());
+            let earlier = self.runs.iter().take_while(|(id, _)| **id < run);
+            let earlier = earlier.filter(|(_, run)| run.holds_a_thread());
             if earlier.take(self.threads()).count() < self.threads() {
                 self.threads_changed_at = now;
                 self.is_stalled = false;

@@ -114,16 +114,15 @@ impl Job {
         if let Outcome::Sent { traffic, .. } = &outcome {
             self.progress.on_traffic((**traffic).clone());
         }
-        if let Outcome::Stored { .. }
-        | Outcome::Sent { copy: KeptCopy::None | KeptCopy::Made, .. } = outcome
-        {
-            let bytes = self.graph.get(id).map_or(0, |task| task.input_bytes);
-            self.input_bytes_read = self.input_bytes_read.saturating_add(bytes);
-        }
         let Some(task) = self.graph.get(id).filter(|task| task.state.is_running(run)) else {
             return;
         };
         let (role, keep, kind) = (task.role, task.keep, task.kind);
+        if let Outcome::Stored { .. }
+        | Outcome::Sent { copy: KeptCopy::None | KeptCopy::Made, .. } = outcome
+        {
+            self.input_bytes_read = self.input_bytes_read.saturating_add(task.input_bytes);
+        }
         self.progress.on_activity(kind, cluster.now());
         if matches!(outcome, Outcome::Stored { .. } | Outcome::Receipt(_) | Outcome::Sent { .. }) {
             self.kinds.record_duration(kind, seconds);

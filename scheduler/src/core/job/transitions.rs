@@ -128,13 +128,10 @@ impl Job {
 
     /// Changes a task's state. An assemble that stops running has used up its shards.
     pub(super) fn transition(&mut self, id: TaskId, state: State, cluster: &mut Cluster) {
-        if let Some(task) = self.graph.get(id)
-            && let (State::Running { .. }, Role::Assemble { exchange, partition }) =
-                (&task.state, task.role)
+        if let Some(Role::Assemble { exchange, partition }) = self.change_state(id, state, cluster)
         {
             self.exchanges[exchange.index()].on_assemble_ended(partition);
         }
-        self.change_state(id, state, cluster);
     }
 
     /// Has a task placed anew that was queued, or whose run has used nothing up.
@@ -142,9 +139,11 @@ impl Job {
         self.change_state(id, State::Waiting, cluster);
     }
 
-    /// Keeps the progress, the client and the workers in step with a task's state.
-    fn change_state(&mut self, id: TaskId, state: State, cluster: &mut Cluster) {
-        let Some(task) = self.graph.get(id) else { return };
+    /// Keeps the progress, the client and the workers in step with a task's state. Gives the task's role
+    /// if it was running.
+    fn change_state(&mut self, id: TaskId, state: State, cluster: &mut Cluster) -> Option<Role> {
+        let task = self.graph.get(id)?;
+        let role = task.role;
         tracing::debug!(
             job = %self.id,
             worker = state.worker().or(task.state.worker()).map(|worker| cluster.name(worker)),
@@ -162,21 +161,21 @@ impl Job {
         if state.is_held() || task.state.is_held() || matches!(state, State::Failed(_)) {
             self.send_news(id, task, news_of(&state, cluster), cluster);
         }
-        match self.graph.set_state(id, state) {
-            // Unless the run's own end is the cause, it is still under way.
-            Some(State::Running { worker, run })
-                if cluster
-                    .worker(worker)
-                    .is_some_and(|worker| worker.runs().contains_key(&run)) =>
-            {
-                cluster.send(worker, ToWorker::Release(run));
+        match self.graph.set_state(id, state)? {
+            State::Running { worker, run } => {
+                // Unless the run's own end is the cause, it is still under way.
+                if cluster.worker(worker).is_some_and(|worker| worker.runs().contains_key(&run)) {
+                    cluster.send(worker, ToWorker::Release(run));
+                }
+                Some(role)
             }
-            Some(State::Held { run, holders, .. }) => {
+            State::Held { run, holders, .. } => {
                 for holder in holders {
                     cluster.send(holder, ToWorker::Release(run));
                 }
+                None
             }
-            _ => {}
+            _ => None,
         }
     }
 
