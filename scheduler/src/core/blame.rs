@@ -40,7 +40,8 @@ impl Blame {
     /// The deaths that fail a task.
     pub fn limit(&self) -> u32 {
         let accidents = self.deaths - self.unexplained.len() as u32;
-        accidents.clamp(MIN_DEATHS, MAX_DEATHS)
+        // One accident can happen anywhere. Several say that more will.
+        accidents.saturating_mul(2).saturating_add(1).clamp(MIN_DEATHS, MAX_DEATHS)
     }
 
     /// Whether the task must run with nothing beside it, so that no other shares the blame.
@@ -109,7 +110,7 @@ mod tests {
 
     #[test]
     fn accidents_raise_the_limit_up_to_a_bound() {
-        for (accidents, deaths) in [(0, 3), (3, 3), (5, 5), (50, 12)] {
+        for (accidents, deaths) in [(0, 3), (1, 3), (3, 7), (50, 12)] {
             let mut blame = Blame::default();
             for task in (100..100 + accidents).map(TaskId) {
                 blame.on_death(&[Suspect { task, can_have_started: true, was_isolated: false }]);
