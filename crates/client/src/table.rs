@@ -240,7 +240,6 @@ impl Client {
             let what = format!("{written} of {partitions} parts were written");
             return Err(Error::new(code::INTERNAL, what));
         }
-        let attempts = receipts.iter().flat_map(|bin| repeat_n(bin.attempt, bin.parts as usize));
         let hot_key = HotKey::of_parts(planned.clone(), &receipts).await;
         let committing = Instant::now();
         let mut summary = Summary::new(
@@ -257,6 +256,7 @@ impl Client {
         }
         summary.bad_rows = plan.bad_rows();
         summary.bad_rows_file = (summary.bad_rows > 0).then(|| staging.bad_rows_path());
+        let attempts = receipts.iter().flat_map(|bin| repeat_n(bin.attempt, bin.parts as usize));
         // Not on another thread: once begun, a commit must end before the program can.
         staging.commit(&Vec::from_iter(attempts)).map_err(table_error)?;
         summary.phases.insert("plan".to_owned(), planning.as_secs_f64());
