@@ -20,6 +20,14 @@ pub enum Evacuation {
     UnderWay,
 }
 
+/// Who has been asked to fetch a retiring worker's result.
+#[derive(Default)]
+pub struct CopyOrder {
+    /// `None` after a failure.
+    pub taker: Option<WorkerId>,
+    pub failures: usize,
+}
+
 /// A client's question, which is answered once the worker has left.
 pub struct Asker {
     pub client: ClientId,

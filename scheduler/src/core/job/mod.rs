@@ -20,7 +20,6 @@ use overhand_protocol::{
     WorkerId, code,
 };
 
-use self::retirement::CopyOrder;
 use super::blame::Blame;
 use super::cluster::Cluster;
 use super::events::ClientId;
@@ -31,6 +30,7 @@ use super::link_faults::LinkFaults;
 use super::members::Members;
 use super::placement::Queues;
 use super::progress::{Progress, share_done};
+use super::retirements::CopyOrder;
 use crate::limits::MAX_EXCHANGES;
 
 /// One client's graph of tasks, from its submission to its end.

@@ -8,16 +8,8 @@ use overhand_protocol::{RunId, WorkerId};
 use super::Job;
 use crate::core::cluster::Cluster;
 use crate::core::graph::State;
-use crate::core::retirements::Evacuation;
+use crate::core::retirements::{CopyOrder, Evacuation};
 use crate::core::worker::Worker;
-
-/// Who has been asked to fetch a retiring worker's result.
-#[derive(Default)]
-pub struct CopyOrder {
-    /// `None` after a failure.
-    taker: Option<WorkerId>,
-    failures: usize,
-}
 
 pub(super) fn stays(worker: WorkerId, cluster: &Cluster) -> bool {
     !cluster.worker(worker).is_some_and(Worker::is_leaving)
