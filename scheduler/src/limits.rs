@@ -41,3 +41,7 @@ pub const EVENT_BATCHES: usize = 256;
 pub const HELLO_DEADLINE: Duration = Duration::from_secs(60);
 /// How long peers have to take their last messages when the scheduler stops.
 pub const FAREWELL: Duration = Duration::from_secs(5);
+/// The scheduler sends an exchange's owners to this many workers, and each of those serves as many others.
+pub const OWNERS_FAN_OUT: usize = 4;
+/// With `--require-lanes`, a worker checks its links to this many others before the job starts.
+pub const LINKS_CHECKED_AHEAD: usize = 16;

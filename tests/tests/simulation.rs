@@ -4,16 +4,25 @@ use std::collections::BTreeSet;
 
 use overhand_protocol::client::TaskNews;
 use overhand_protocol::{Keep, KeepShards};
+use overhand_table::ClusterSize;
 use overhand_tests::scale;
-use overhand_tests::simulation::{Simulation, exchange, large_exchange, random_run, task};
+use overhand_tests::simulation::{
+    Simulation, exchange, large_exchange, planned_shuffle, random_run, task,
+};
 
 fn run_seeds(faults: bool) {
     let chosen = std::env::var("OVERHAND_TEST_SEED").ok().map(|seed| seed.parse().unwrap());
-    for seed in chosen.map_or(0..scale(300, 10_000), |seed| seed..seed + 1) {
+    let flows =
+        Vec::from_iter(chosen.map_or(0..scale(300, 10_000), |seed| seed..seed + 1).map(|seed| {
+            std::panic::catch_unwind(|| random_run(seed, faults))
+                .unwrap_or_else(|_| panic!("repeat it with OVERHAND_TEST_SEED={seed}"))
+        }));
+    if chosen.is_none() {
         assert!(
-            std::panic::catch_unwind(|| random_run(seed, faults)).is_ok(),
-            "repeat it with OVERHAND_TEST_SEED={seed}"
+            flows.iter().any(|flow| flow.waits > 0)
+                && flows.iter().any(|flow| flow.spilled_bytes > 0)
         );
+        assert_eq!(flows.iter().any(|flow| flow.withdrawals > 0), faults);
     }
 }
 
@@ -137,10 +146,10 @@ fn after_a_loss_only_the_lost_partitions_are_sent_again() {
     let mut simulation = cluster(4);
     simulation.submit(0, exchange(0, 30, 40, &[], Keep::Receipt));
     simulation.run_until(|simulation| simulation.starts.len() > 30);
-    let (sent, victim) = (simulation.shards, simulation.alive()[3]);
+    let (sent, victim) = (simulation.flow.shards, simulation.alive()[3]);
     simulation.kill(victim);
     simulation.settle();
-    let again = simulation.shards - sent;
+    let again = simulation.flow.shards - sent;
     assert!(
         simulation.clients[0].news.len() == 40 && again > sent / 6 && again < sent / 3,
         "{again} of {sent}"
@@ -269,5 +278,24 @@ fn the_schedulers_work_on_an_exchange_grows_with_inputs_plus_outputs() {
         let (cost, nodes) =
             (large_exchange(size, size, workers), 2 * u64::from(size) + workers as u64);
         assert!(cost.events <= nodes + 2 && cost.instructions <= 3 * nodes, "{cost:?}");
+        assert!((1..=4 * nodes).contains(&cost.owners_sent), "{cost:?}");
+    }
+}
+
+#[test]
+fn shards_and_messages_stay_large_at_terabytes() {
+    for (tebibytes, workers) in [(1, 136), (100, 1000)].into_iter().take(scale(1, 2)) {
+        let bytes = tebibytes << 40;
+        let shuffle =
+            planned_shuffle(bytes, ClusterSize { workers, threads: 1, memory_bytes: 16 << 30 });
+        let flow = shuffle.flow;
+        assert!(
+            flow.bytes > bytes / 100 * 99 && flow.bytes / flow.messages >= 64 << 10,
+            "{shuffle:?}"
+        );
+        assert!(
+            flow.shards <= 16 * (bytes >> 20) && shuffle.graph_bytes < 200 << 20,
+            "{shuffle:?}"
+        );
     }
 }

@@ -1,5 +1,6 @@
 //! What a worker has of each job that it takes part in.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -12,7 +13,7 @@ use parking_lot::Mutex;
 
 use crate::accelerator::Accelerator;
 use crate::errors::table_failure;
-use crate::exchange::{Coordinator, Endpoint, Holdings, KeptPieces, Receiver, Sides};
+use crate::exchange::{Coordinator, Endpoint, Holdings, KeptPieces, KnownOwners, Receiver, Sides};
 use crate::limits::{JOB_POLL, JOB_WAIT};
 use crate::links::{Links, RequiredLanes};
 use crate::store::{Charge, JobStore};
@@ -29,6 +30,9 @@ pub struct Job {
     pub store: Arc<JobStore>,
     pub endpoint: Arc<Endpoint>,
     pub kept: Arc<KeptPieces>,
+    pub owners: KnownOwners,
+    /// What each of its readers reserves at least, since one has found that it needs so much.
+    pub least_reader_bytes: AtomicU64,
     /// Set while the job is prepared, if it is a table job.
     plan: OnceLock<Arc<TablePlan>>,
     /// The first probe on this worker builds it for all.
@@ -57,6 +61,8 @@ impl Job {
             kept: KeptPieces::new(store.clone()),
             store,
             endpoint: Arc::new(Endpoint { links, lanes, receiver }),
+            owners: KnownOwners::default(),
+            least_reader_bytes: AtomicU64::new(0),
             plan: OnceLock::new(),
             small_side: Mutex::default(),
         }

@@ -30,3 +30,9 @@ pub const FIRST_RESTART: Duration = Duration::from_millis(250);
 pub const LONGEST_RESTART: Duration = Duration::from_secs(30);
 /// An assemble has at most this many files open that wait for the disk.
 pub const PARTS_SYNCED_AT_ONCE: usize = 8;
+/// A result that is spilled or streamed is kept, and may be fetched, in parts of this size.
+pub const RESULT_PART_BYTES: usize = 1 << 20;
+/// A comm that neither worker has used for this long is closed. The next job then waits for a handshake.
+pub const IDLE_LINK: Duration = Duration::from_secs(300);
+/// A reply waits this long for room, and then goes without: a frozen peer may be sitting on all of it.
+pub const OUTGOING_WAIT: Duration = Duration::from_secs(5);

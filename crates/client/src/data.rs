@@ -28,6 +28,9 @@ const CHUNK_BYTES: usize = 1 << 20;
 /// chunks together costs another.
 const WHOLE_BYTES: usize = 64 << 20;
 
+/// A worker takes in a whole message before it can count it, so none is more than this part of its memory.
+const WHOLE_BUFFERS_IN_MEMORY: u64 = 32;
+
 /// Results that one worker holds, each with its place among those that were asked for.
 struct Batch {
     holder: Arc<Peer>,
@@ -109,6 +112,7 @@ impl Client {
         let workers = self.workers_of(job.id).await?;
         let turn = self.0.scatters.fetch_add(1, Ordering::Relaxed) % workers.len();
         let chosen = workers.iter().cycle().skip(turn).take(copies.min(workers.len()));
+        let least_memory = chosen.clone().map(|worker| worker.memory_limit).min().unwrap_or(0);
         let peers = Vec::from_iter(
             chosen.map(|worker| Peer { id: worker.id, address: worker.address.clone() }),
         );
@@ -130,7 +134,8 @@ impl Client {
             .await?
             .remove(0);
         let on_one_host = peers.iter().all(|peer| peer.address.host == peers[0].address.host);
-        let whole = peers.len() == 1 || on_one_host && data.len() <= WHOLE_BYTES;
+        let whole = (peers.len() == 1 || on_one_host && data.len() <= WHOLE_BYTES)
+            && data.len() as u64 <= least_memory / WHOLE_BUFFERS_IN_MEMORY;
         let step = if whole { data.len().max(1) } else { CHUNK_BYTES };
         let put = |offset: usize| {
             let (total, onward) = (data.len() as u64, peers[1..].to_vec());
@@ -157,16 +162,29 @@ impl Client {
 
     async fn fetch(&self, Batch { holder, results, .. }: Batch) -> Result<Vec<(usize, Bytes)>> {
         let (places, runs): (Vec<_>, Vec<_>) = results.into_iter().unzip();
-        let (_, frames) = self
-            .ask_worker(&holder.address, Request::Fetch { from: None, results: runs }, Vec::new())
-            .await?;
+        let request = Request::Fetch { from: None, results: runs.clone() };
+        let (reply, mut frames) = self.ask_worker(&holder.address, request, Vec::new()).await?;
+        if matches!(reply, Reply::InParts) {
+            for run in runs {
+                frames.push(self.fetch_in_parts(&holder, run).await?);
+            }
+        }
         if frames.len() != places.len() {
-            return Err(Error::new(
-                code::DATA_LOST,
-                format!("the worker at {} no longer has a result", holder.address),
-            ));
+            return Err(no_longer_held(&holder));
         }
         Ok(places.into_iter().zip(frames).collect())
+    }
+
+    async fn fetch_in_parts(&self, holder: &Peer, result: RunId) -> Result<Bytes> {
+        let mut whole = Vec::new();
+        loop {
+            let request = Request::FetchPart { from: None, result, offset: whole.len() as u64 };
+            let (reply, mut frames) = self.ask_worker(&holder.address, request, Vec::new()).await?;
+            whole.extend_from_slice(&frames.pop().ok_or_else(|| no_longer_held(holder))?);
+            if !matches!(reply, Reply::More) {
+                return Ok(whole.into());
+            }
+        }
     }
 
     pub(crate) async fn ask_worker(
@@ -184,6 +202,10 @@ impl Client {
             )),
         }
     }
+}
+
+fn no_longer_held(holder: &Peer) -> Error {
+    Error::new(code::DATA_LOST, format!("the worker at {} no longer has a result", holder.address))
 }
 
 /// Waits until the results at `places` exist, and groups them by their holders.

@@ -3,6 +3,7 @@
 
 mod args;
 mod backend;
+mod duplex;
 mod interfaces;
 mod link;
 mod listener;
@@ -18,6 +19,8 @@ mod ucx_info;
 mod upgrade;
 
 pub use args::NetArgs;
+#[doc(hidden)]
+pub use duplex::Duplex;
 pub use interfaces::{advertised, host_of_interface};
 pub use link::{DISCARD, Link, Replier, Requests, first_message};
 pub use outbox::Outbox;

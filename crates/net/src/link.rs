@@ -7,39 +7,66 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_channel::oneshot;
 use overhand_comm::{CommInfo, Connection, Error, Frame, Message, Reader, Result, Writer};
-use overhand_rt::{CancelToken, Task};
+use overhand_rt::{CancelOnDrop, CancelToken, Task};
 use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
+/// The header of a message. An id pairs a reply with its request.
 #[derive(Serialize, Deserialize)]
-struct Envelope<T> {
-    /// Pairs a reply with its request.
-    id: u64,
-    body: T,
+pub(crate) enum Packet<Request, Reply> {
+    Request(u64, Request),
+    Reply(u64, Reply),
+    /// Only on a [`Duplex`](crate::Duplex): the sender will ask nothing more.
+    Done,
 }
 
-struct Calls<Reply> {
+pub(crate) type SharedWriter = Arc<async_lock::Mutex<Writer>>;
+
+/// The requests of one link that wait for their replies.
+pub(crate) struct Calls<Reply> {
     made: u64,
     waiting: HashMap<u64, oneshot::Sender<(Reply, Vec<Frame>)>>,
     failure: Option<Error>,
 }
 
 impl<Reply> Calls<Reply> {
-    fn fail(&mut self, error: Error) {
+    pub fn new() -> Arc<Mutex<Self>> {
+        Arc::new(Mutex::new(Self { made: 0, waiting: HashMap::new(), failure: None }))
+    }
+
+    pub fn on_reply(&mut self, id: u64, reply: Reply, frames: Vec<Frame>) {
+        if let Some(caller) = self.waiting.remove(&id) {
+            let _ = caller.send((reply, frames));
+        }
+    }
+
+    pub fn fail(&mut self, error: Error) {
         self.failure.get_or_insert(error);
         self.waiting.clear();
     }
 }
 
+/// Who reads a link's replies.
+pub(crate) enum Reading {
+    Own {
+        _task: Task<()>,
+    },
+    /// A [`Duplex`](crate::Duplex), which outlives the link until the peer is done too.
+    Shared {
+        _release: CancelOnDrop,
+        peer_is_done: CancelToken,
+    },
+}
+
 /// The asking end of a comm. Dropping it aborts the comm.
 pub struct Link<Request, Reply> {
     info: CommInfo,
-    writer: async_lock::Mutex<Writer>,
+    writer: SharedWriter,
     calls: Arc<Mutex<Calls<Reply>>>,
     /// Ends the comm without the writer, whose holder may be waiting for the window.
     stop: CancelToken,
-    _reading: Task<()>,
+    reading: Reading,
     _request: PhantomData<fn(Request)>,
 }
 
@@ -49,7 +76,7 @@ impl<Request: Serialize, Reply: DeserializeOwned + Send + 'static> Link<Request,
         Connection { mut reader, writer }: Connection,
         fallback: Option<String>,
     ) -> Self {
-        let calls = Arc::new(Mutex::new(Calls { made: 0, waiting: HashMap::new(), failure: None }));
+        let calls = Calls::new();
         let stop = CancelToken::new();
         let stopped = stop.clone();
         let shared = calls.clone();
@@ -60,7 +87,22 @@ impl<Request: Serialize, Reply: DeserializeOwned + Send + 'static> Link<Request,
         });
         let mut info = writer.info().clone();
         info.fallback = fallback.or(info.fallback);
-        Self { info, writer: writer.into(), calls, stop, _reading: reading, _request: PhantomData }
+        Self::of_parts(info, Arc::new(writer.into()), calls, stop, Reading::Own { _task: reading })
+    }
+
+    pub(crate) fn of_parts(
+        info: CommInfo,
+        writer: SharedWriter,
+        calls: Arc<Mutex<Calls<Reply>>>,
+        stop: CancelToken,
+        reading: Reading,
+    ) -> Self {
+        Self { info, writer, calls, stop, reading, _request: PhantomData }
+    }
+
+    /// Whether the comm is shared with a peer that has stopped using it.
+    pub(crate) fn is_peer_done(&self) -> bool {
+        matches!(&self.reading, Reading::Shared { peer_is_done, .. } if peer_is_done.is_cancelled())
     }
 
     /// Who is at each end, and what carries the messages.
@@ -106,7 +148,7 @@ impl<Request: Serialize, Reply: DeserializeOwned + Send + 'static> Link<Request,
     }
 
     async fn write(&self, id: u64, body: Request, frames: Vec<Frame>) -> Result<()> {
-        let message = Message::new(&Envelope { id, body }, frames)?;
+        let message = Message::new(&Packet::<_, ()>::Request(id, body), frames)?;
         let written = self.writer.lock().await.write(message).await;
         written.map_err(|error| self.failure().unwrap_or(error))
     }
@@ -130,17 +172,16 @@ async fn read_replies<Reply: DeserializeOwned>(
 ) -> Error {
     loop {
         match reader.read().await.and_then(open) {
-            Ok((Envelope { id, body }, frames)) => {
-                if let Some(caller) = calls.lock().waiting.remove(&id) {
-                    let _ = caller.send((body, frames));
-                }
+            Ok((Packet::<IgnoredAny, _>::Reply(id, reply), frames)) => {
+                calls.lock().on_reply(id, reply, frames)
             }
+            Ok(_) => return Error::Protocol("it sent what is no reply".to_owned()),
             Err(error) => return error,
         }
     }
 }
 
-fn open<T: DeserializeOwned>(message: Message) -> Result<(Envelope<T>, Vec<Frame>)> {
+pub(crate) fn open<T: DeserializeOwned>(message: Message) -> Result<(T, Vec<Frame>)> {
     Ok((message.decode()?, message.frames))
 }
 
@@ -164,7 +205,7 @@ pub async fn first_message(connection: &mut Connection) -> Result<Message> {
 pub struct Requests {
     first: Option<Message>,
     reader: Reader,
-    writer: Arc<async_lock::Mutex<Writer>>,
+    writer: SharedWriter,
 }
 
 impl Requests {
@@ -185,7 +226,9 @@ impl Requests {
             Some(message) => message,
             None => self.reader.read().await?,
         };
-        let (Envelope { id, body }, frames) = open(message)?;
+        let (Packet::<_, IgnoredAny>::Request(id, body), frames) = open(message)? else {
+            return Err(Error::Protocol("it sent what is no request".to_owned()));
+        };
         Ok((body, frames, Replier { id, writer: self.writer.clone() }))
     }
 }
@@ -198,15 +241,15 @@ impl Drop for Requests {
 
 /// The right to answer one request.
 pub struct Replier {
-    id: u64,
-    writer: Arc<async_lock::Mutex<Writer>>,
+    pub(crate) id: u64,
+    pub(crate) writer: SharedWriter,
 }
 
 impl Replier {
     /// Sends the reply. One that cannot be sent ends the comm, so that the caller does not wait.
     pub async fn reply(self, body: impl Serialize, frames: Vec<Bytes>) {
         let frames = frames.into_iter().map(Frame::Host).collect();
-        let message = Message::new(&Envelope { id: self.id, body }, frames);
+        let message = Message::new(&Packet::<(), _>::Reply(self.id, body), frames);
         let mut writer = self.writer.lock().await;
         if async { writer.write(message?).await }.await.is_err() {
             writer.abort();

@@ -1,15 +1,18 @@
-//! One link for each peer, dialled on first use and again after it fails.
+//! One link for each peer, dialled on first use and again after it fails. A pool of [shared](Pool::sharing)
+//! comms also adopts those that its peers have dialled.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use async_lock::Semaphore;
+use async_lock::{Semaphore, SemaphoreGuardArc};
 use dashmap::DashMap;
+use futures_channel::oneshot;
 use futures_lite::future;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
-use overhand_comm::{Address, Error, Result};
+use overhand_comm::{Address, Connection, Error, Result};
 use overhand_rt::{CancelOnDrop, CancelToken};
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -32,11 +35,18 @@ const FAILURE_MEMORY: Duration = Duration::from_secs(300);
 
 type Dial<T> = Shared<BoxFuture<'static, Result<Arc<T>>>>;
 
+/// Makes a link of a comm that has been dialled, given why that was over TCP if UCX was wanted.
+type MakeLink<T> =
+    Arc<dyn Fn(Connection, Option<String>) -> BoxFuture<'static, Result<T>> + Send + Sync>;
+
 struct Entry<Request, Reply> {
     link: Dial<Link<Request, Reply>>,
     /// Ends a dial that is under way when the entry goes.
-    _dialling: CancelOnDrop,
+    dialling: Option<CancelOnDrop>,
+    /// While the dial waits for its turn, this gives it a link in place of its own.
+    unbegun: Arc<Mutex<Option<oneshot::Sender<Link<Request, Reply>>>>>,
     history: UcxHistory,
+    last_used: Instant,
 }
 
 /// How UCX has fared on the earlier links to one peer.
@@ -67,6 +77,7 @@ pub struct Pool<Request, Reply> {
     registry: Registry,
     patience: Duration,
     turns: Arc<Semaphore>,
+    make_link: Option<MakeLink<Link<Request, Reply>>>,
     entries: DashMap<Address, Entry<Request, Reply>>,
 }
 
@@ -82,6 +93,7 @@ where
             registry,
             patience,
             turns: Arc::new(Semaphore::new(DIALS_AT_ONCE)),
+            make_link: None,
             entries: DashMap::new(),
         }
     }
@@ -92,6 +104,21 @@ where
         Self { worker: Some(name), ..self }
     }
 
+    /// Has `make_link` turn each dialled comm into a [`Duplex`](crate::Duplex), and give its link.
+    #[doc(hidden)]
+    pub fn sharing(
+        self,
+        make_link: impl Fn(
+            Connection,
+            Option<String>,
+        ) -> BoxFuture<'static, Result<Link<Request, Reply>>>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        Self { make_link: Some(Arc::new(make_link)), ..self }
+    }
+
     /// The link to a peer. Callers share one dial, which goes on if they drop their futures.
     pub async fn get(&self, address: &Address) -> Result<Arc<Link<Request, Reply>>> {
         let link = {
@@ -99,27 +126,79 @@ where
                 .entries
                 .entry(address.clone())
                 .or_insert_with(|| self.dial(address, UcxHistory::default(), self.patience));
-            let failure = match entry.link.clone().now_or_never() {
-                Some(Ok(link)) => {
-                    link.failure().map(|error| (error, link.info().transport == "ucx"))
-                }
-                Some(Err(error)) => Some((error, false)),
-                None => None,
-            };
-            if let Some((error, on_ucx)) = failure {
-                tracing::debug!(worker = self.worker.as_deref(), peer = %address, %error, "a link has ended");
-                let mut history = entry.history.clone();
-                if on_ucx && self.registry.fallback {
-                    history.on_failure(&error);
-                    if history.fallback.is_some() {
-                        tracing::warn!("using TCP instead of UCX to {address}: {error}");
-                    }
-                }
+            if let Some(history) = self.history_if_failed(address, &entry) {
                 *entry = self.dial(address, history, self.patience / REDIAL_SHARE);
             }
+            entry.last_used = Instant::now();
             entry.link.clone()
         };
         link.await
+    }
+
+    fn history_if_failed(
+        &self,
+        address: &Address,
+        entry: &Entry<Request, Reply>,
+    ) -> Option<UcxHistory> {
+        let (error, on_ucx) = match entry.link.clone().now_or_never()? {
+            Ok(link) => (link.failure()?, link.info().transport == "ucx"),
+            Err(error) => (error, false),
+        };
+        tracing::debug!(worker = self.worker.as_deref(), peer = %address, %error, "a link has ended");
+        let mut history = entry.history.clone();
+        if on_ucx && self.registry.fallback {
+            history.on_failure(&error);
+            if history.fallback.is_some() {
+                tracing::warn!("using TCP instead of UCX to {address}: {error}");
+            }
+        }
+        Some(history)
+    }
+
+    /// Offers the link of a comm that the peer has dialled. If both have dialled at once, exactly one of
+    /// the two `yields`, and its own comm closes once its present users are done.
+    #[doc(hidden)]
+    pub fn adopt(&self, address: &Address, link: Link<Request, Reply>, yields: bool) {
+        let on_ucx = link.info().transport == "ucx";
+        let adopted = |link, dialling, history| Entry {
+            link: future::ready(Ok(Arc::new(link))).boxed().shared(),
+            dialling,
+            unbegun: Arc::default(),
+            history,
+            last_used: Instant::now(),
+        };
+        let mut entry = match self.entries.entry(address.clone()) {
+            dashmap::Entry::Vacant(place) => {
+                return drop(place.insert(adopted(link, None, UcxHistory::default())));
+            }
+            dashmap::Entry::Occupied(entry) => entry.into_ref(),
+        };
+        let after_failure = self.history_if_failed(address, &entry);
+        let has_failed = after_failure.is_some();
+        let history = after_failure.unwrap_or_else(|| entry.history.clone());
+        if on_ucx && history.fallback.is_some() {
+            return;
+        }
+        let unbegun = entry.unbegun.lock().take();
+        if let Some(dial) = unbegun.filter(|_| !has_failed) {
+            return drop(dial.send(link));
+        }
+        let is_unwanted =
+            matches!(entry.link.clone().now_or_never(), Some(Ok(own)) if own.is_peer_done());
+        if yields || has_failed || is_unwanted || entry.dialling.is_none() {
+            *entry = adopted(link, entry.dialling.take(), history);
+        }
+    }
+
+    /// Lets go of the links that nobody has asked for in this time, and that nobody holds.
+    #[doc(hidden)]
+    pub fn release_idle(&self, time: Duration) {
+        let is_unused =
+            |link: Result<Arc<_>>| link.ok().is_none_or(|link| Arc::strong_count(&link) <= 2);
+        self.entries.retain(|_, entry| {
+            entry.last_used.elapsed() < time
+                || !entry.link.clone().now_or_never().is_some_and(is_unused)
+        });
     }
 
     /// Ends the link to a peer that is known to be gone, and fails all calls on it.
@@ -153,28 +232,48 @@ where
         let dialling = evicted.cancel_on_drop();
         let (turns, worker, peer) = (self.turns.clone(), self.worker.clone(), address.to_string());
         tracing::debug!(worker = worker.as_deref(), peer, "a link is being dialled");
+        let (offer, mut offered) = oneshot::channel();
+        let unbegun = Arc::new(Mutex::new(Some(offer)));
+        let begin = unbegun.clone();
+        let make_link = self.make_link.clone();
         let dial = async move {
-            let turn = match turns.try_acquire_arc() {
-                Some(turn) => turn,
-                None => {
-                    // All workers list their peers in the same order, and must not all dial the same one.
-                    overhand_rt::sleep(Duration::from_micros(fastrand::u64(..2000))).await;
-                    turns.acquire_arc().await
-                }
+            let turn = future::or(wait_for_turn(&turns).map(Ok), (&mut offered).map(Err)).await;
+            let turn = match turn {
+                Ok(turn) if begin.lock().take().is_some() => turn,
+                Ok(_) => return offered.await.map_err(|_| Error::Aborted),
+                Err(adopted) => return adopted.map_err(|_| Error::Aborted),
             };
             let give_way = async move {
                 overhand_rt::sleep(DIAL_TURN).await;
                 drop(turn);
                 future::pending().await
             };
-            future::or(registry.connect(&address, patience), give_way).await
-        };
-        let link = overhand_rt::spawn(async move {
-            let connection = evicted.run_until_cancelled(dial).await.ok_or(Error::Aborted)??;
+            let connection = future::or(registry.connect(&address, patience), give_way).await?;
             let transport = &connection.info().transport;
             tracing::debug!(worker = worker.as_deref(), peer, transport, "a link is up");
-            Ok(Arc::new(Link::new(connection, fallback)))
+            match make_link {
+                Some(make_link) => make_link(connection, fallback).await,
+                None => Ok(Link::new(connection, fallback)),
+            }
+        };
+        let link = overhand_rt::spawn(async move {
+            evicted.run_until_cancelled(dial).await.ok_or(Error::Aborted)?.map(Arc::new)
         });
-        Entry { link: link.boxed().shared(), _dialling: dialling, history }
+        Entry {
+            link: link.boxed().shared(),
+            dialling: Some(dialling),
+            unbegun,
+            history,
+            last_used: Instant::now(),
+        }
     }
+}
+
+async fn wait_for_turn(turns: &Arc<Semaphore>) -> SemaphoreGuardArc {
+    if let Some(turn) = turns.try_acquire_arc() {
+        return turn;
+    }
+    // All workers list their peers in the same order, and must not all dial the same one.
+    overhand_rt::sleep(Duration::from_micros(fastrand::u64(..2000))).await;
+    turns.acquire_arc().await
 }

@@ -33,6 +33,8 @@ pub mod code {
     pub const LANES: &str = "lanes";
     /// A worker has no room for the job's data.
     pub const NO_ROOM: &str = "no_room";
+    /// Something that must be held at once is larger than a worker's memory allows.
+    pub const TOO_LARGE: &str = "too_large";
     /// The job asks for GPUs, and a worker has none that works.
     pub const NO_GPU: &str = "no_gpu";
     /// A fault in Overhand.

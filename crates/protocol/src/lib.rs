@@ -10,6 +10,7 @@ mod graph;
 pub mod hello;
 mod ids;
 pub mod overview;
+mod owners;
 pub mod peer;
 mod status;
 mod task_map;

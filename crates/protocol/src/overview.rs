@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::peer::TransferLog;
 use crate::{ClusterStatus, JobId};
 
+/// The scheduler knows of a worker's links to so many others, whose ids are nearest to its own.
+pub const MAX_LINKS_OF_WORKER: usize = 64;
+
 /// The cluster at one moment, with its recent past.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Overview {
@@ -15,7 +18,7 @@ pub struct Overview {
     /// Its workers and jobs.
     #[serde(flatten)]
     pub status: ClusterStatus,
-    /// One for each ordered pair of workers that has moved data.
+    /// One for each ordered pair of workers that has moved data, up to [`MAX_LINKS_OF_WORKER`].
     pub links: Vec<Link>,
     /// The latest tasks that have ended, in that order.
     pub timeline: Vec<Span>,

@@ -1,7 +1,10 @@
 //! Requests to a worker, from other workers and from clients. All data moves this way.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
+use crate::owners::Owners;
 use crate::{
     Epoch, ExchangeId, Failure, JobId, PartitionId, Peer, PieceId, RunId, TaskId, WorkerId,
 };
@@ -19,22 +22,45 @@ pub fn scattered_task(run: RunId) -> Option<(JobId, TaskId)> {
 /// A request to a worker.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Request {
+    /// The first request each way on a comm between workers, which both then use. It has no reply.
+    Hello {
+        /// The worker at the other end.
+        from: Peer,
+        /// Why it has dialled over TCP, if UCX was wanted.
+        fallback: Option<String>,
+    },
     /// Asks for credit. The reply, [`Reply::Credit`], comes when there is room for the bytes.
     Reserve {
-        /// The sender.
-        from: WorkerId,
-        /// The size of the frame that it will push.
+        /// The sender's name for the credit. What is left of an earlier one of that name goes back.
+        credit: u64,
+        /// The size of the next frame that it will push.
         bytes: u64,
     },
-    /// Spends a credit on one frame of shards. It has no reply.
+    /// Spends credit on one frame of shards. It has no reply.
     Push {
-        /// The number that [`Reply::Credit`] gave.
+        /// The credit.
         credit: u64,
         /// What the frame holds.
         parcel: Parcel,
     },
     /// Ends a piece. The reply says that all its shards are stored.
-    Seal(Seal),
+    Seal {
+        /// What is left of it goes back.
+        credit: u64,
+        /// What the piece has sent.
+        seal: Seal,
+    },
+    /// Gives back what is left of a credit, for a piece that will not be sealed. It has no reply.
+    ReturnCredit(u64),
+    /// Gets an exchange's owners, which the scheduler has told the worker to have.
+    Owners {
+        /// The job.
+        job: JobId,
+        /// The exchange.
+        exchange: ExchangeId,
+        /// See [`Owners::version`].
+        version: u64,
+    },
     /// Brings one frame of shards for the worker to hold for their owner. The reply is
     /// [`Reply::Failed`] if it has no room.
     Lend {
@@ -58,6 +84,15 @@ pub enum Request {
         from: Option<WorkerId>,
         /// The runs that made the results.
         results: Vec<RunId>,
+    },
+    /// Gets the next bytes of a result, in one frame. The reply is [`Reply::More`] until its end.
+    FetchPart {
+        /// The worker that asks, or `None` for a client.
+        from: Option<WorkerId>,
+        /// The run that made the result.
+        result: RunId,
+        /// How much of it the asker has.
+        offset: u64,
     },
     /// Brings one frame of scattered data. The reply says that all the listed workers have it.
     Put(Chunk),
@@ -83,9 +118,15 @@ pub enum Reply {
     Done,
     /// A credit, to spend on the same comm.
     Credit {
-        /// Names it in the push.
-        number: u64,
+        /// Its window: so many bytes may follow the next frame, with no further request.
+        ahead: u64,
     },
+    /// An exchange's owners.
+    Owners(Arc<Owners>),
+    /// The results are too large to load at once, and must be [fetched in parts](Request::FetchPart).
+    InParts,
+    /// The result goes on after this part.
+    More,
     /// One entry for each peer.
     Transfers(Vec<TransferLog>),
     /// The worker no longer has the job, the result or the loan.
@@ -124,7 +165,7 @@ pub struct TransferLog {
     pub received_bytes: u64,
     /// In how many transfers they came.
     pub receives: u64,
-    /// Of the recent ones' bytes a second.
+    /// Of the recent ones' bytes a second. Only those that had to ask for credit are timed.
     pub quartiles: Option<[f64; 3]>,
 }
 

@@ -9,6 +9,7 @@ use overhand_comm::Address;
 use serde::{Deserialize, Serialize};
 
 use crate::overview::Vitals;
+pub use crate::owners::{Owners, OwnersSource};
 use crate::{
     Epoch, ExchangeId, Failure, HandOverId, JobId, PartitionId, Peer, PieceId, Resources, RunId,
     TaskId, Traffic, WorkerId,
@@ -72,7 +73,7 @@ pub enum ToWorker {
         /// The exchange.
         exchange: ExchangeId,
         /// Who owns its partitions now.
-        owners: Arc<Owners>,
+        owners: OwnersSource,
     },
     /// Gets one [`FromWorker::Finished`], whatever happens.
     Run(Run),
@@ -153,32 +154,10 @@ pub struct JobStart {
     pub plan: Option<Bytes>,
     /// See [`JobSpec::required_lanes`](crate::JobSpec::required_lanes).
     pub required_lanes: Vec<String>,
-    /// The workers whose links must be checked against those lanes.
+    /// The workers whose links must be checked against those lanes before the job starts.
     pub peers: Vec<Arc<Peer>>,
     /// The compute threads of the whole cluster.
     pub threads: u64,
-}
-
-/// Who owns each partition of an exchange.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Owners {
-    /// The present epoch.
-    pub epoch: Epoch,
-    /// The owners.
-    pub peers: Vec<Arc<Peer>>,
-    /// For each partition, an index into `peers`; past its end if nobody needs the partition.
-    pub owner: Vec<u32>,
-    /// For each partition, the epoch at which it got its owner.
-    pub since: Vec<Epoch>,
-}
-
-impl Owners {
-    /// For each partition, the index into `peers` that a piece must send it to, if the piece was last
-    /// `delivered` in that epoch. It is past their end where the owner has the piece's rows already.
-    pub fn destinations(&self, delivered: Epoch) -> impl Iterator<Item = u32> {
-        let partitions = self.owner.iter().zip(&self.since);
-        partitions.map(move |(owner, since)| if *since > delivered { *owner } else { u32::MAX })
-    }
 }
 
 /// One attempt at a task.
@@ -296,6 +275,13 @@ pub enum FromWorker {
     },
     /// The worker has more than its share of a job's shards, and looks for others to lend them to.
     MembersWanted(JobId),
+    /// The worker could not get an exchange's owners from the peer that was said to have them.
+    OwnersWanted {
+        /// The job.
+        job: JobId,
+        /// The exchange.
+        exchange: ExchangeId,
+    },
     /// The worker has lent some of a job's shards for the first time.
     Lending(JobId),
     /// A run has ended.

@@ -3,9 +3,14 @@
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch};
-use arrow_schema::DataType;
+use arrow_schema::{DataType, Fields};
+use arrow_select::concat::concat_batches;
 
 use crate::Result;
+use crate::limits::{ARRAY_BYTES, GATHER_BYTES};
+
+/// Slices are joined before their arrays alone take about this much.
+const MAX_SLICES_BYTES: usize = 1 << 20;
 
 /// Takes a group, as slices of the batches.
 pub type GroupSink<'a> = &'a mut dyn FnMut(&[RecordBatch]) -> Result<()>;
@@ -14,12 +19,13 @@ pub struct Cutter {
     group_bytes: usize,
     slices: Vec<RecordBatch>,
     bytes: usize,
+    /// How many slices the present group has been given, some of which are joined by now.
+    added: usize,
 }
-
 impl Cutter {
     /// A group ends with the row that brings it to `group_bytes`.
     pub fn new(group_bytes: usize) -> Self {
-        Self { group_bytes, slices: Vec::new(), bytes: 0 }
+        Self { group_bytes, slices: Vec::new(), bytes: 0, added: 0 }
     }
 
     pub fn push(&mut self, batch: &RecordBatch, sink: GroupSink<'_>) -> Result<()> {
@@ -29,6 +35,9 @@ impl Cutter {
                 batch.columns().iter().map(|column| span_bytes(column, start, end)).sum()
             };
             let (mut low, mut end) = (start + 1, batch.num_rows());
+            if self.bytes + bytes_to(end) < self.group_bytes {
+                low = end;
+            }
             while low < end {
                 let middle = low.midpoint(end);
                 if self.bytes + bytes_to(middle) >= self.group_bytes {
@@ -38,7 +47,7 @@ impl Cutter {
                 }
             }
             self.bytes += bytes_to(end);
-            self.slices.push(batch.slice(start, end - start));
+            self.add(batch.slice(start, end - start))?;
             if self.bytes >= self.group_bytes {
                 self.flush(sink)?;
             }
@@ -47,11 +56,66 @@ impl Cutter {
         Ok(())
     }
 
+    /// Joins slices in tiers, so that there are never many, and no row is copied often.
+    fn add(&mut self, slice: RecordBatch) -> Result<()> {
+        let schema = slice.schema();
+        self.slices.push(slice);
+        self.added += 1;
+        let at_once = (MAX_SLICES_BYTES / overhead_bytes(schema.fields()).max(1)).clamp(4, 256);
+        let mut added = self.added;
+        while added.is_multiple_of(at_once) {
+            let latest = self.slices.split_off(self.slices.len() - at_once);
+            self.slices.push(concat_batches(&schema, &latest)?);
+            added /= at_once;
+        }
+        Ok(())
+    }
+
     /// Ends the present group, if it has rows.
     pub fn flush(&mut self, sink: GroupSink<'_>) -> Result<()> {
         self.bytes = 0;
+        self.added = 0;
         let slices = std::mem::take(&mut self.slices);
         if slices.is_empty() { Ok(()) } else { sink(&slices) }
+    }
+}
+
+/// Makes one batch of slices, of which there is at least one.
+pub fn join_slices(slices: &[RecordBatch]) -> Result<RecordBatch> {
+    match slices {
+        [only] => Ok(only.clone()),
+        _ => Ok(concat_batches(slices[0].schema_ref(), slices)?),
+    }
+}
+
+/// What a batch of these columns takes however few rows it has.
+pub fn overhead_bytes(fields: &Fields) -> usize {
+    fn arrays(data_type: &DataType) -> usize {
+        1 + match data_type {
+            DataType::List(item)
+            | DataType::LargeList(item)
+            | DataType::Map(item, _)
+            | DataType::FixedSizeList(item, _) => arrays(item.data_type()),
+            DataType::Struct(fields) => fields.iter().map(|field| arrays(field.data_type())).sum(),
+            _ => 0,
+        }
+    }
+    fields.iter().map(|field| ARRAY_BYTES * arrays(field.data_type())).sum()
+}
+
+/// What each row of a plain type takes, even if it is null.
+pub fn least_bytes(plain: &DataType) -> usize {
+    match plain {
+        DataType::Struct(fields) => {
+            fields.iter().map(|field| least_bytes(field.data_type())).fold(1, usize::saturating_add)
+        }
+        DataType::FixedSizeList(item, len) => {
+            least_bytes(item.data_type()).saturating_mul(*len as usize)
+        }
+        DataType::FixedSizeBinary(width) => *width as usize,
+        DataType::Boolean | DataType::Null => 1,
+        // Any other type that has no width has offsets.
+        other => other.primitive_width().unwrap_or(8),
     }
 }
 
@@ -91,4 +155,11 @@ pub fn span_bytes(column: &dyn Array, start: usize, end: usize) -> usize {
         &DataType::FixedSizeBinary(width) => rows * (width as usize).max(1),
         other => rows * other.primitive_width().unwrap_or(1),
     }
+}
+
+/// How many rows of a sort's or a merge's result make a batch, if each has one row of every part.
+pub(crate) fn output_rows(parts: &[&RecordBatch]) -> usize {
+    let row_bytes: usize =
+        parts.iter().map(|batch| batch_bytes(batch) / batch.num_rows().max(1)).sum();
+    (GATHER_BYTES / row_bytes.max(32)).max(1)
 }

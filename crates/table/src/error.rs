@@ -31,6 +31,8 @@ pub enum ErrorKind {
     Unsupported,
     /// Rows that do not fit in memory cannot be written to disk, or read back.
     NoRoom,
+    /// Something that must be held at once, such as one row, is larger than a worker's memory allows.
+    TooLarge,
     /// Memory ran out, or data was damaged on its way.
     Internal,
 }
@@ -49,6 +51,7 @@ impl ErrorKind {
             Self::Output => "output_failed",
             Self::Unsupported => "unsupported",
             Self::NoRoom => "no_room",
+            Self::TooLarge => "too_large",
             Self::Internal => "internal",
         }
     }
@@ -118,6 +121,21 @@ pub(crate) fn decoding_as<T, E: Display>(
     };
     let cause = cause.replace("Parquet argument error: ", "").replace("Parquet error: ", "");
     Err(ErrorKind::InputDamaged.at(path, format!("is damaged, or is not {format}: {cause}")))
+}
+
+/// The result of a decoder that may also fail for want of room, which is no fault of its file.
+pub(crate) type Decoded<T> = Result<T, Box<dyn std::error::Error>>;
+
+/// Like [`decoding_as`], and this crate's own errors stay as they are.
+pub(crate) fn decoding<T>(
+    format: &str,
+    path: &Path,
+    decode: impl FnOnce() -> Decoded<T>,
+) -> Result<T> {
+    decoding_as(format, path, || match decode() {
+        Ok(value) => Ok(Ok(value)),
+        Err(error) => error.downcast::<Error>().map(|own| Err(*own)),
+    })?
 }
 
 pub(crate) fn unreadable(path: &Path, error: &std::io::Error) -> Error {

@@ -11,6 +11,7 @@
 //   output                     parts, and their commit
 //   input, held                tables in files; tables that workers hold
 //   scratch, shard, schema     rows outside memory; rows on their way; their types
+//   workspace, thrift          what a reader may use; the encoding of Parquet's metadata
 //   storage                    all access to files
 mod cut;
 mod error;
@@ -26,12 +27,15 @@ mod partitioner;
 mod piece;
 mod plan;
 mod preview;
+mod records;
 mod schema;
 mod scratch;
 mod shard;
 mod sink;
 mod storage;
 pub mod synthetic;
+mod thrift;
+mod workspace;
 
 pub use error::{Error, ErrorKind, Result};
 pub use format::{Compression, Format};
@@ -48,7 +52,13 @@ pub use plan::{Broadcast, Engine, Explanation, Planned, Query, Splitter, TablePl
 #[doc(hidden)]
 pub use plan::{ClusterSize, Step};
 pub use preview::{Preview, preview};
+#[doc(hidden)]
+pub use records::WriteRecords;
 pub use schema::TableSchema;
 pub use scratch::{Block, Loader, Scratch};
 pub use shard::{Parcel, Shard, gather, layout, scatter};
 pub use sink::{Counts, Sink};
+#[doc(hidden)]
+pub use storage::OpenFile;
+#[doc(hidden)]
+pub use workspace::{TemporaryFile, Workspace};

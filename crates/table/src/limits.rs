@@ -104,12 +104,18 @@ pub(crate) const EXPLAINED_PIECES: usize = 32;
 pub(crate) const EXPLAINED_ROWS: usize = 8192;
 /// Folders deeper than this are taken for a loop of links.
 pub(crate) const MAX_FOLDER_DEPTH: usize = 32;
-
-/// How many rows of a sort's or a merge's result make a batch, if each has one row of every part.
-pub(crate) fn output_rows(parts: &[&arrow_array::RecordBatch]) -> usize {
-    let bytes = crate::cut::batch_bytes;
-    let row_bytes: usize = parts.iter().map(|batch| bytes(batch) / batch.num_rows().max(1)).sum();
-    (GATHER_BYTES / row_bytes.max(32)).max(1)
-}
 /// Odd rows that are no further than this from the end of a text file may be its footer.
 pub(crate) const MAX_FOOTER_LINES: usize = 10;
+
+/// What a reader of Parquet plans to hold of pages and dictionaries. It takes more if there is any to
+/// spare, and otherwise goes by way of a temporary file.
+pub(crate) const READER_BYTES: u64 = 16 << 20;
+/// A row is held this many times at once: by a reader, its batch and its shard, or by a shard and a
+/// writer's buffers.
+pub(crate) const ROW_COPIES: u64 = 4;
+/// About what Arrow takes for each column of a batch, besides the values.
+pub(crate) const ARRAY_BYTES: usize = 256;
+/// Cutting a batch may take this much for the headers of its shards.
+pub(crate) const SHARD_HEADERS_BYTES: usize = 8 << 20;
+/// Where a footer does not give the size of strings, about this many of a file's row groups are sampled.
+pub(crate) const SAMPLED_ROW_GROUPS: u64 = 8;

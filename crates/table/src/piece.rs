@@ -7,14 +7,39 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::limits::{
-    COLUMN_READER_BYTES, MAX_BATCH_ROWS, MAX_READ_BYTES, MIN_BATCH_BYTES, SHARD_BYTES,
+    COLUMN_READER_BYTES, MAX_BATCH_ROWS, MAX_READ_BYTES, MIN_BATCH_BYTES, READER_BYTES, SHARD_BYTES,
 };
 
 /// Gives a piece's next batch, or `None` at its end.
 pub type NextBatch = Box<dyn FnMut() -> Result<Option<RecordBatch>> + Send>;
 
+/// What a reader of one format gives at a time.
+pub struct Rows {
+    pub batch: RecordBatch,
+    /// A reader that is short of memory gives a batch in several steps.
+    pub ends_batch: bool,
+}
+
+/// Gives a piece's next rows, or `None` at its end.
+pub type NextRows = Box<dyn FnMut() -> Result<Option<Rows>> + Send>;
+
+/// How much a reader gives at once.
+#[derive(Clone, Copy)]
+pub struct BatchSize {
+    /// The rows that should come to `bytes`, by the plan's estimate.
+    pub rows: usize,
+    pub bytes: u64,
+}
+
+impl BatchSize {
+    /// Whatever the estimate, a batch ends with the row that brings it to this size.
+    pub fn most_bytes(self) -> u64 {
+        self.bytes / 2 * 3
+    }
+}
+
 /// A stretch of a file that can be read on its own.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Unit {
     /// Row groups, Arrow's blocks, or bytes of text.
     pub span: Range<u64>,
@@ -45,6 +70,7 @@ impl Unit {
 
 /// Consecutive rows of an input: the work of one task.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "BarePiece", into = "BarePiece")]
 pub struct Piece {
     pub(crate) file: usize,
     pub(crate) unit: Unit,
@@ -53,8 +79,31 @@ pub struct Piece {
     /// Those of its file, as a user would count them.
     pub(crate) lines_before: u64,
     /// The pieces that were joined to this one, which its task reads next. They have none themselves.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) joined: Vec<Piece>,
+}
+
+/// A piece without the names of its fields, since a job's graph may list millions.
+#[derive(Serialize, Deserialize)]
+struct BarePiece(usize, [u64; 8], Vec<Range<u64>>, Vec<Piece>);
+
+impl From<Piece> for BarePiece {
+    fn from(Piece { file, unit, first_row, lines_before, joined }: Piece) -> Self {
+        let Unit { span, rows, bytes, held_bytes, lines, gaps } = unit;
+        Self(
+            file,
+            [span.start, span.end, rows, bytes, held_bytes, lines, first_row, lines_before],
+            gaps,
+            joined,
+        )
+    }
+}
+
+impl From<BarePiece> for Piece {
+    fn from(BarePiece(file, numbers, gaps, joined): BarePiece) -> Self {
+        let [start, end, rows, bytes, held_bytes, lines, first_row, lines_before] = numbers;
+        let unit = Unit { span: start..end, rows, bytes, held_bytes, lines, gaps };
+        Self { file, unit, first_row, lines_before, joined }
+    }
 }
 
 /// The size of a batch that is scattered straight into `partitions`. It grows with them, so that each
@@ -85,22 +134,26 @@ impl Piece {
     }
 
     /// The rows of each read of the first stretch, for batches of this size. That depends on the plan
-    /// alone, so a shard has the same name and bytes whoever makes it.
+    /// alone, so a shard has the same name and rows whoever makes it.
     pub(crate) fn rows_per_read(&self, batch_bytes: u64) -> usize {
         let reads = self.unit.bytes.div_ceil(batch_bytes.clamp(1, MAX_READ_BYTES)).max(1);
         self.unit.rows.div_ceil(reads).clamp(1, MAX_BATCH_ROWS) as usize
     }
 
-    /// The memory of a reader, its batch with each row's route, and the shards of that batch and the
-    /// one before.
-    pub(crate) fn reading_bytes(&self, columns: usize, batch_bytes: u64) -> usize {
+    /// The memory of a batch with each row's route, and of the shards of that batch and the one before.
+    pub(crate) fn batches_bytes(&self, batch_bytes: u64) -> u64 {
         let batch = batch_bytes.min(self.bytes());
         let rows = (self.rows() / self.bytes().div_ceil(batch.max(1)).max(1)).min(most_rows(batch));
+        4 * batch + 24 * rows
+    }
+
+    /// What its reader is expected to hold besides the batches. It asks its workspace for any more.
+    pub(crate) fn reader_bytes(&self, columns: usize) -> u64 {
         let held = self.stretches().map(|Piece { unit, .. }| match unit.held_bytes {
             0 => unit.bytes.min(columns as u64 * COLUMN_READER_BYTES),
             known => known,
         });
-        held.max().unwrap_or(0).saturating_add(4 * batch + 24 * rows) as usize
+        held.max().unwrap_or(0).min(READER_BYTES)
     }
 }
 

@@ -34,6 +34,20 @@ pub trait Scratch {
     fn keep(&self, buffer: Bytes, lengths: &[usize]) -> Result<Vec<Loader>>;
 }
 
+/// Keeps buffers in the memory that the task has reserved.
+pub(crate) struct OwnMemory;
+
+impl Scratch for OwnMemory {
+    fn memory_bytes(&self) -> usize {
+        MAX_CHUNK_BYTES
+    }
+
+    fn keep(&self, mut buffer: Bytes, lengths: &[usize]) -> Result<Vec<Loader>> {
+        let parts = lengths.iter().map(|len| buffer.split_to(*len));
+        Ok(parts.map(|part| Arc::new(move || Ok(part.clone())) as Loader).collect())
+    }
+}
+
 /// Keeps a parcel's shards, and gives each with its partition.
 pub(crate) fn keep_parcel(scratch: &dyn Scratch, parcel: Parcel) -> Result<Vec<(usize, Block)>> {
     let lengths = Vec::from_iter(parcel.shards.iter().map(|shard| shard.bytes as usize));

@@ -8,6 +8,7 @@ use arrow_schema::{DataType, Field, Schema};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::limits::PIECE_BYTES;
 use crate::plan::{StageInput, StageSource};
 use crate::{MergeOptions, Planned, Result, TableSchema, hash, held};
 
@@ -124,6 +125,17 @@ pub fn plan(
     let planned = Planned::merge_any([side()?, side()?], &MergeOptions::on(&["key"]), partitions)?;
     let left = recipes(Columns::Left(share, u64::from(pieces) * rows));
     Ok((planned, left.chain(recipes(Columns::Right)).collect()))
+}
+
+/// A shuffle of so many `bytes`, in the pieces and the partitions that files would have by default.
+#[doc(hidden)]
+pub fn plan_of_size(bytes: u64) -> Result<Planned> {
+    let schema = Schema::new(Vec::from_iter(
+        ["key", "a", "b", "c"].map(|name| Field::new(name, DataType::Int64, false)),
+    ));
+    let pieces = held::pieces(&schema, (0..bytes / PIECE_BYTES).map(|_| PIECE_BYTES / 32))?;
+    let input = StageInput { source: StageSource::Held(TableSchema::new(schema)), pieces };
+    Planned::shuffle_any(input, &["key".to_owned()], None)
 }
 
 /// Joins batches into one buffer.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use overhand_protocol::overview::{Span, Vitals};
+use overhand_protocol::overview::{MAX_LINKS_OF_WORKER, Span, Vitals};
 use overhand_protocol::worker::{FromWorker, Outcome, ToWorker, WorkerInfo};
 use overhand_protocol::{RunId, WorkerId};
 
@@ -92,6 +92,11 @@ impl Core {
                     job.on_members_wanted(worker, &mut self.cluster);
                 }
             }
+            FromWorker::OwnersWanted { job, exchange } => {
+                if let Some(job) = self.jobs.get(&job) {
+                    job.on_owners_wanted(worker, exchange, &mut self.cluster);
+                }
+            }
             FromWorker::Lending(job) => {
                 if let Some(job) = self.jobs.get_mut(&job) {
                     job.on_lending(worker);
@@ -129,6 +134,11 @@ impl Core {
         if let Some(health) = self.cluster.health(worker) {
             health.vitals = vitals;
             health.links.extend(links.into_iter().map(|log| (log.peer, log)));
+            let mut peers = Vec::from_iter(health.links.keys().copied());
+            peers.sort_by_key(|peer| peer.0.abs_diff(worker.0));
+            for peer in peers.iter().skip(MAX_LINKS_OF_WORKER) {
+                health.links.remove(peer);
+            }
         }
     }
 

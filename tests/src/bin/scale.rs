@@ -3,10 +3,11 @@
 use std::time::{Duration, Instant};
 
 use overhand_client::{Graph, Task, block_on};
+use overhand_table::ClusterSize;
 use overhand_tests::cluster::Cluster;
 use overhand_tests::peer::{Carrier, Rig};
 use overhand_tests::process::memory;
-use overhand_tests::simulation::large_exchange;
+use overhand_tests::simulation::{large_exchange, planned_shuffle};
 
 const RUNS: usize = 5;
 
@@ -50,6 +51,27 @@ fn main() {
             cost.events,
             cost.instructions,
             cost.time.as_secs_f64() * 1e3
+        );
+    }
+
+    println!(
+        "\n| Simulated shuffle | Workers × threads | Parts | Bins | Mean message | Index entries for each MiB | Spilled | Graph |"
+    );
+    println!("|{}", " --- |".repeat(8));
+    for (tebibytes, workers, threads) in [(1, 136, 1), (1, 136, 8), (100, 1000, 1), (100, 1000, 8)]
+    {
+        let bytes = tebibytes << 40;
+        let shuffle =
+            planned_shuffle(bytes, ClusterSize { workers, threads, memory_bytes: 16 << 30 });
+        let flow = shuffle.flow;
+        println!(
+            "| {tebibytes} TiB | {workers} × {threads} | {} | {} | {} KiB | {:.1} | {:.0}% | {} MiB |",
+            shuffle.partitions,
+            shuffle.bins,
+            (flow.bytes / flow.messages) >> 10,
+            flow.shards as f64 / (bytes >> 20) as f64,
+            100.0 * flow.spilled_bytes as f64 / bytes as f64,
+            shuffle.graph_bytes >> 20
         );
     }
 }

@@ -45,16 +45,29 @@ impl Simulation {
         reached: bool,
     ) -> Option<()> {
         let HandOver { job, exchange, epoch, .. } = *order;
-        let given = self.worker(id).inboxes.get_mut(&job)?.give_up(partition, epoch)?;
+        let given = self
+            .worker(id)
+            .store
+            .jobs
+            .get_mut(&job)?
+            .with_all_of(partition)
+            .give_up(partition, epoch)?;
         self.shards_handed += given.shards.len() as u64;
-        let receiver = self.worker(order.to.id).inboxes.get_mut(&job).filter(|_| reached)?;
+        if !reached {
+            return None;
+        }
         for piece in given.pieces {
             let (origin, mut rows) = (Origin { job, exchange, piece, epoch }, 0);
             for entry in given.shards.iter().filter(|entry| entry.piece == piece) {
-                receiver.add(origin, entry.batch, partition, entry.rows, entry.shard);
+                self.keep_shard(order.to.id, origin, entry.batch, partition, entry.shard.value);
                 rows += u64::from(entry.rows);
             }
-            receiver.seal(origin, partition, rows);
+            self.worker(order.to.id)
+                .store
+                .jobs
+                .get_mut(&job)
+                .filter(|job| !job.has_withdrawn)?
+                .seal(origin, partition, rows);
         }
         Some(())
     }

@@ -1,4 +1,4 @@
-//! A whole cluster in one thread: the real scheduler core, and each worker's real runs and inboxes.
+//! A whole cluster in one thread: the real scheduler core, and each worker's real runs, credits and inboxes.
 //!
 //! Every message and every step of work is one action. A seed decides which happens next, so a seed
 //! is a complete order of events.
@@ -6,7 +6,9 @@
 mod graphs;
 mod leaving;
 mod scenarios;
+mod sending;
 mod state;
+mod store;
 mod worker;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
@@ -16,10 +18,12 @@ use fastrand::Rng;
 use overhand_protocol::client::{Answer, FromClient, TaskNews, ToClient};
 use overhand_protocol::{Failure, JobId, KeepShards, TaskId, WorkerId};
 use overhand_scheduler::core::{ClientId, Core, Event, Instruction};
+use overhand_table::Planned;
 
 pub use self::graphs::{exchange, task};
-pub use self::scenarios::{large_exchange, random_run};
+pub use self::scenarios::{large_exchange, planned_shuffle, random_run};
 use self::state::{Action, Work, Worker};
+pub use self::store::Room;
 
 const TICK: Duration = Duration::from_millis(100);
 const WORKER_TTL: Duration = Duration::from_secs(3);
@@ -35,6 +39,25 @@ pub struct Cost {
     pub instructions: u64,
     /// Real time in the core.
     pub time: Duration,
+    /// The workers and partitions in the lists of owners that it has sent.
+    pub owners_sent: u64,
+}
+
+/// What splits have sent to owners.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Flow {
+    /// Frames, requests for credit and seals, with their replies.
+    pub messages: u64,
+    /// In those frames.
+    pub bytes: u64,
+    /// Each is one entry in its owner's index.
+    pub shards: u64,
+    /// What the owners have had no memory for.
+    pub spilled_bytes: u64,
+    /// The steps in which a split has found that its credit has yet to come.
+    pub waits: u64,
+    /// How often an owner has had no room on its disk either.
+    pub withdrawals: u64,
 }
 
 /// What a client has heard.
@@ -81,8 +104,10 @@ pub struct Simulation {
     pub keep_shards: KeepShards,
     /// How many of the next fetches fail, with no link at fault.
     pub fetches_to_fail: u32,
-    /// How many shards were sent.
-    pub shards: u64,
+    /// So far.
+    pub flow: Flow,
+    /// Gives the sizes of batches, where shards do not really move.
+    planned: Option<Planned>,
     /// How many shards were handed from one owner to the next.
     pub shards_handed: u64,
     /// The most results that were held at once.
@@ -111,7 +136,8 @@ impl Simulation {
             reads: 0,
             keep_shards: KeepShards::Auto,
             fetches_to_fail: 0,
-            shards: 0,
+            flow: Flow::default(),
+            planned: None,
             shards_handed: 0,
             most_held: 0,
         }

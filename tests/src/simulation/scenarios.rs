@@ -5,7 +5,10 @@ use std::time::Duration;
 use overhand_protocol::client::{Answer, FromClient, Question, TaskNews};
 use overhand_protocol::{JobId, JobSpec, Keep, KeepShards, TaskId, TaskSpec, code};
 
-use super::{Cost, Simulation, graphs};
+use overhand_table::{ClusterSize, Step, synthetic};
+use overhand_worker::core::Budget;
+
+use super::{Cost, Flow, Room, Simulation, graphs};
 
 struct Job {
     client: usize,
@@ -89,6 +92,7 @@ impl Simulation {
         let excused = |code: &str| {
             code == code::CANCELLED && !job.cancelled.is_empty()
                 || code == code::TASK_KILLS_WORKERS && deaths >= 3
+                || code == code::NO_ROOM && self.flow.withdrawals > 0
         };
         if let Some(failure) = client.ended.get(&job.id) {
             return assert!(excused(&failure.code), "{failure:?}");
@@ -122,14 +126,15 @@ impl Simulation {
 }
 
 /// Runs random graphs of several clients, who also extend, release and cancel. With `faults`,
-/// workers die, stop, lose links, retire and join. Then the faults end, and every result must be right.
-pub fn random_run(seed: u64, faults: bool) {
+/// workers die, stop, lose links, retire, join and run out of disk. Then the faults end, and every result must be right.
+pub fn random_run(seed: u64, faults: bool) -> Flow {
     let mut simulation = Simulation::new(seed);
     simulation.keep_shards =
         [KeepShards::Auto, KeepShards::Always, KeepShards::Never][seed as usize % 3];
-    for number in 0..simulation.random.usize(1..6) {
+    for number in 0..simulation.random.usize(1..8) {
         let threads = simulation.random.usize(1..4);
-        simulation.join(threads, (number as u32 + 1) % 3);
+        let spill_bytes = if faults && simulation.random.u8(..4) == 0 { 200 } else { u64::MAX };
+        simulation.join_with(threads, (number as u32 + 1) % 3, Room { spill_bytes, ..Room::SMALL });
     }
     let (mut jobs, mut deaths) = (Vec::new(), 0);
     for _ in 0..simulation.random.usize(1..4) {
@@ -182,6 +187,7 @@ pub fn random_run(seed: u64, faults: bool) {
     jobs.iter().for_each(|job| drop(simulation.ask(job.client, Question::Finish(job.id))));
     simulation.settle();
     assert_eq!((simulation.core.tasks(), simulation.leftovers()), (0, 0));
+    simulation.flow
 }
 
 /// Runs one exchange, with the shards left out, and gives what it cost the scheduler.
@@ -196,4 +202,54 @@ pub fn large_exchange(pieces: u32, partitions: u32, workers: usize) -> Cost {
     assert_eq!(simulation.starts.len() as u32, pieces + partitions);
     simulation.ask(0, Question::Finish(job)).unwrap();
     simulation.cost
+}
+
+/// What a shuffle of files would take, by the real planner.
+#[derive(Debug)]
+pub struct PlannedShuffle {
+    /// Its parts.
+    pub partitions: u32,
+    /// Its bins.
+    pub bins: u32,
+    /// The arguments of all its splits, which the scheduler holds.
+    pub graph_bytes: usize,
+    /// Between the workers.
+    pub flow: Flow,
+    /// Of the scheduler.
+    pub cost: Cost,
+}
+
+/// Shuffles so many `bytes` with even keys. The shards are counted, and take credit and room, but are not made.
+pub fn planned_shuffle(bytes: u64, cluster: ClusterSize) -> PlannedShuffle {
+    let mut planned = synthetic::plan_of_size(bytes).unwrap();
+    if planned.wants_bins() {
+        planned.fit_to(cluster);
+    }
+    let (partitions, bins) = (planned.plan.partitions(), planned.plan.bins());
+    let splits =
+        planned.pieces.iter().map(|piece| overhand_comm::encode(&Step::Split(piece.clone())));
+    let graph_bytes = splits.map(|split| split.unwrap().len()).sum();
+    let tasks = graphs::exchange(0, planned.pieces.len() as u32, bins, &[], Keep::Receipt);
+    let mut simulation = Simulation {
+        thorough: false,
+        step_time: Duration::from_micros(10),
+        planned: Some(planned),
+        ..Simulation::new(1)
+    };
+    let Budget { incoming_bytes, kept_bytes, .. } =
+        Budget::new(cluster.memory_bytes, cluster.threads as usize);
+    for _ in 0..cluster.workers {
+        simulation.join_with(
+            cluster.threads as usize,
+            0,
+            Room { incoming_bytes, kept_bytes, spill_bytes: u64::MAX },
+        );
+    }
+    simulation.settle();
+    let job = simulation.submit(0, tasks);
+    simulation.run_until(|simulation| simulation.clients[0].news.len() == bins as usize);
+    simulation.ask(0, Question::Finish(job)).unwrap();
+    simulation.settle();
+    assert_eq!(simulation.leftovers(), 0);
+    PlannedShuffle { partitions, bins, graph_bytes, flow: simulation.flow, cost: simulation.cost }
 }

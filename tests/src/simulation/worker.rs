@@ -1,23 +1,29 @@
 //! The simulated workers: real cores, around which functions, comms and faults are played.
 
-use overhand_protocol::peer::Origin;
 use overhand_protocol::worker::{
     AssembleStep, ExchangeStep, FromWorker, KeptCopy, Outcome, SplitStep, ToWorker, WorkerInfo,
 };
-use overhand_protocol::{Failure, PartitionId, RunId, WorkerId, code};
+use overhand_protocol::{Failure, RunId, WorkerId, code};
 use overhand_scheduler::core::Event as SchedulerEvent;
-use overhand_worker::core::{Event, Inbox, Instruction, Tasks};
+use overhand_worker::core::{Event, Instruction, Tasks};
 
 use super::Simulation;
 use super::graphs::{self, FUNCTIONS};
+use super::sending::Sent;
 use super::state::{Action, Running, Work, Worker};
+use super::store::{Room, Store};
 
 impl Simulation {
     /// Adds a worker.
     pub fn join(&mut self, threads: usize, gpus: u32) -> WorkerId {
+        self.join_with(threads, gpus, Room::SMALL)
+    }
+
+    /// Adds a worker that has so much room.
+    pub fn join_with(&mut self, threads: usize, gpus: u32, room: Room) -> WorkerId {
         self.workers_made += 1;
         let id = WorkerId(self.workers_made);
-        let (running, results, inboxes, gone, up, down) = Default::default();
+        let (running, results, owners, gone, up, down) = Default::default();
         let tasks = Tasks::new(threads);
         self.workers.insert(
             id,
@@ -27,7 +33,8 @@ impl Simulation {
                 tasks,
                 running,
                 results,
-                inboxes,
+                store: Store::new(room),
+                owners,
                 kept: Default::default(),
                 leaving_since: None,
                 gone,
@@ -86,10 +93,17 @@ impl Simulation {
         self.workers.get(&worker).filter(|worker| !worker.dead)?.results.get(&run).copied()
     }
 
-    /// How many runs, results, fetches and inboxes the live workers have.
+    /// How many runs, results, fetches, inboxes and credits the live workers have.
     pub fn leftovers(&self) -> usize {
         let alive = self.workers.values().filter(|worker| !worker.dead);
-        alive.map(|worker| worker.tasks.size() + worker.results.len() + worker.inboxes.len()).sum()
+        alive
+            .map(|worker| {
+                worker.tasks.size()
+                    + worker.results.len()
+                    + worker.store.jobs.len()
+                    + usize::from(worker.store.has_credit_out())
+            })
+            .sum()
     }
 
     pub(super) fn worker(&mut self, id: WorkerId) -> &mut Worker {
@@ -130,6 +144,9 @@ impl Simulation {
             (action, Some(waiting)) => waiting.push(action),
             (Action::Work(_, Work::Run(run)), _) => self.work(id, run),
             (Action::Work(_, Work::Fetch(holder, results)), _) => self.fetch(id, holder, results),
+            (Action::Work(_, Work::FetchOwners(job, version, holder)), _) => {
+                self.fetch_owners(id, job, version, holder)
+            }
             (Action::Work(_, Work::HandOver(order)), _) => self.hand_over(id, order),
             _ => match worker.down.pop_front().unwrap() {
                 Some(message) => self.obey(id, message),
@@ -141,21 +158,27 @@ impl Simulation {
     fn obey(&mut self, id: WorkerId, message: ToWorker) {
         let event = match message {
             ToWorker::Run(run) => Event::Run(run),
-            ToWorker::Owners { job, exchange, owners } => Event::Owners { job, exchange, owners },
+            ToWorker::Owners { job, exchange, owners } => {
+                self.on_owners(id, job, &owners);
+                Event::Owners { job, exchange, owners }
+            }
             ToWorker::Release(run) => Event::Release(run),
             ToWorker::Revoke(run) => Event::Revoke(run),
             ToWorker::EndJob { job, .. } => {
-                self.worker(id).inboxes.remove(&job).expect("a job ended that had not begun");
+                self.worker(id).store.jobs.remove(&job).expect("a job ended that had not begun");
                 Event::EndJob(job)
             }
             ToWorker::StartJob(start) => {
-                self.worker(id).inboxes.insert(start.job, Inbox::default());
+                self.worker(id).store.jobs.insert(start.job, Default::default());
                 return self.send_up(id, Some(FromWorker::Ready(start.job)));
             }
             ToWorker::Ping { number } => {
                 return self.send_up(id, Some(FromWorker::Pong { number }));
             }
-            ToWorker::PeerGone(peer) => return self.worker(id).gone.extend([peer.id]),
+            ToWorker::PeerGone(peer) => {
+                self.worker(id).store.take_back_all_of(peer.id);
+                return self.worker(id).gone.extend([peer.id]);
+            }
             ToWorker::Welcome { .. } => return,
             ToWorker::Copy { job, results } => Event::Copy { job, results },
             ToWorker::HandOver(order) => {
@@ -186,7 +209,8 @@ impl Simulation {
                             run,
                             inputs,
                             owners,
-                            stage: 0,
+                            progress: Default::default(),
+                            windows: Vec::new(),
                             unreachable: Vec::new(),
                             cancelled: false,
                             revoked: false,
@@ -223,7 +247,10 @@ impl Simulation {
     /// Whether one worker gets through to another. `None` while it waits for a stopped one.
     pub(super) fn reaches(&self, from: WorkerId, to: WorkerId) -> Option<bool> {
         let (own, other) = (&self.workers[&from], &self.workers[&to]);
-        let fails = other.dead || own.gone.contains(&to) || self.cut.contains(&[from, to]);
+        let fails = other.dead
+            || own.gone.contains(&to)
+            || other.gone.contains(&from)
+            || self.cut.contains(&[from, to]);
         (fails || other.stopped.is_none()).then_some(!fails)
     }
 
@@ -253,17 +280,29 @@ impl Simulation {
         let mut running = self.worker(id).running.remove(&run).unwrap();
         let (job, task) = (running.run.job, running.run.task);
         let step = running.run.exchange;
+        let mut has_no_owners = false;
+        if let Some(ExchangeStep::Split(split)) = step {
+            if running.cancelled || running.revoked {
+                self.workers.values_mut().for_each(|owner| owner.store.take_back((id, run)));
+            } else {
+                match self.send(id, &mut running, split) {
+                    Sent::Some => {
+                        self.worker(id).running.insert(run, running);
+                        return self.actions.push(Action::Work(id, Work::Run(run)));
+                    }
+                    Sent::Nothing => has_no_owners = true,
+                    Sent::All => {}
+                }
+            }
+        }
         let value = match step {
             _ if &*running.run.function == "fail" => {
                 Err(Outcome::Failed(Box::new(Failure::new(code::TASK_FAILED, task))))
             }
             None => Ok(graphs::value(task, &running.inputs)),
             Some(_) if running.cancelled => Err(Outcome::Dropped),
-            Some(_) if running.revoked => Err(Outcome::Revoked),
-            Some(ExchangeStep::Split(_)) if self.thorough && self.push(id, &mut running) => {
-                self.worker(id).running.insert(run, running);
-                return self.actions.push(Action::Work(id, Work::Run(run)));
-            }
+            Some(_) if running.revoked || has_no_owners => Err(Outcome::Revoked),
+
             Some(ExchangeStep::Split(SplitStep { piece, keep, .. })) => {
                 let kept = &mut self.worker(id).kept;
                 let copy = if kept.contains(&(job, piece)) {
@@ -285,14 +324,16 @@ impl Simulation {
             Some(ExchangeStep::Assemble(AssembleStep { partition, pieces, epoch, .. })) => {
                 let shards = self
                     .worker(id)
-                    .inboxes
+                    .store
+                    .jobs
                     .get_mut(&job)
                     .unwrap()
+                    .with_all_of(partition)
                     .take(partition, pieces, epoch)
                     .unwrap();
                 Ok(graphs::value(
                     task,
-                    &Vec::from_iter(shards.into_iter().map(|entry| entry.shard)),
+                    &Vec::from_iter(shards.into_iter().map(|entry| entry.shard.value)),
                 ))
             }
         };
@@ -309,51 +350,5 @@ impl Simulation {
         };
         let seconds = if &*running.run.function == "quick" { 1e-4 } else { 0.1 };
         self.handle(id, Event::Finished { run, outcome, seconds });
-    }
-
-    /// Sends a split's shards, or its seal, to the next owner. Says whether there was one.
-    fn push(&mut self, id: WorkerId, running: &mut Running) -> bool {
-        let (owners, index) = (running.owners.clone().unwrap(), running.stage / 2);
-        let (Some(ExchangeStep::Split(SplitStep { exchange, piece, delivered, .. })), Some(peer)) =
-            (running.run.exchange, owners.peers.get(index))
-        else {
-            return false;
-        };
-        let origin = Origin { job: running.run.job, exchange, piece, epoch: owners.epoch };
-        let due: Vec<PartitionId> = (0..)
-            .zip(owners.destinations(delivered))
-            .filter(|(_, owner)| *owner as usize == index)
-            .map(|(partition, _)| PartitionId(partition))
-            .collect();
-        if due.is_empty() {
-            running.stage += 2;
-            return self.push(id, running);
-        }
-        let Some(reached) = self.reaches(id, peer.id) else { return true };
-        match self
-            .workers
-            .get_mut(&peer.id)
-            .unwrap()
-            .inboxes
-            .get_mut(&origin.job)
-            .filter(|_| reached)
-        {
-            None => running.unreachable.push(peer.id),
-            Some(inbox) => {
-                for partition in due {
-                    let shards = graphs::shards(piece.0, partition.0, &running.inputs);
-                    if running.stage % 2 == 1 {
-                        inbox.seal(origin, partition, shards.len() as u64);
-                    } else {
-                        self.shards += shards.len() as u64;
-                        (0..).zip(shards).for_each(|(batch, shard)| {
-                            inbox.add(origin, batch, partition, 1, shard)
-                        });
-                    }
-                }
-            }
-        }
-        running.stage += 1;
-        true
     }
 }

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use overhand_client::{Task, block_on, code};
 use overhand_tests::cluster::Cluster;
 use overhand_tests::peer::Rig;
 use overhand_tests::process::{Process, Signal, memory, succeeds, wrapped};
@@ -13,6 +14,7 @@ use crate::trial::{Brake, brakeable, spill_files, wait_for_last_split, write_ske
 on_both_transports!(
     one_key_at_four_times_the_limit_spills_and_stays_within_it,
     a_cgroups_limit_is_kept,
+    scattered_and_spilled_results_stay_within_the_limit,
     spilled_text_is_compressed,
     a_stalled_spill_disk_evicts_nobody,
     spill_files_go_with_their_client_or_at_the_next_start,
@@ -50,6 +52,53 @@ fn one_key_at_four_times_the_limit_spills_and_stays_within_it(rig: &Rig) {
         "sort in --by key:desc --partitions 1",
     ];
     assert_same_despite_spilling(rig, &cluster, &jobs);
+    let peaks =
+        Vec::from_iter(cluster.workers.iter().map(|worker| memory(worker.pid(), "VmHWM") >> 20));
+    assert!(peaks.iter().all(|mib| *mib < 128), "the workers' peaks were {peaks:?} MiB");
+}
+
+fn scattered_and_spilled_results_stay_within_the_limit(rig: &Rig) {
+    let mut cluster = Cluster::new(rig, "");
+    for name in ["w0", "w1", "w2"] {
+        cluster.add_workers_of(
+            "test-worker",
+            1,
+            &format!("--memory-limit 128MiB --nthreads 4 --resources {name}=4"),
+        );
+    }
+    let client = cluster.client();
+    let mut noise = vec![0; 200 << 20];
+    fastrand::Rng::with_seed(1).fill(&mut noise);
+    let noise = overhand_worker::Bytes::from(noise);
+    let checksum = |input, worker| {
+        block_on(client.submit(Task::new("checksum", &()).input(input).resource(worker, 1)))
+            .unwrap()
+    };
+
+    assert_eq!(block_on(client.scatter(noise.clone())).err().unwrap().code, code::NO_ROOM);
+    let large = block_on(client.broadcast(noise.slice(..120 << 20))).unwrap();
+    assert!(
+        block_on(client.gather_bytes(std::slice::from_ref(&large))).unwrap()
+            == [&noise[..120 << 20]]
+    );
+    assert_eq!(
+        block_on(client.gather::<u32>(&[checksum(&large, "w0")])).unwrap_err().code,
+        code::TOO_LARGE
+    );
+
+    // Each worker fetches the buffers that it lacks, and would load four at once.
+    let buffers =
+        Vec::from_iter((0..4).map(|number| noise.slice(number << 20..(40 + number) << 20)));
+    let scattered = Vec::from_iter(
+        buffers.iter().map(|buffer| block_on(client.scatter(buffer.clone())).unwrap()),
+    );
+    let sums = Vec::from_iter(
+        ["w0", "w1"]
+            .iter()
+            .flat_map(|worker| scattered.iter().map(|input| checksum(input, worker))),
+    );
+    let due = Vec::from_iter(buffers.iter().map(|buffer| crc32fast::hash(buffer))).repeat(2);
+    assert_eq!(block_on(client.gather::<u32>(&sums)).unwrap(), due);
     let peaks =
         Vec::from_iter(cluster.workers.iter().map(|worker| memory(worker.pid(), "VmHWM") >> 20));
     assert!(peaks.iter().all(|mib| *mib < 128), "the workers' peaks were {peaks:?} MiB");

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
-use overhand_protocol::worker::{ExchangeStep, FromWorker, Input, Outcome, Owners, Run};
+use overhand_protocol::worker::{ExchangeStep, FromWorker, Input, Outcome, OwnersSource, Run};
 use overhand_protocol::{ExchangeId, JobId, Peer, RunId, TaskId, WorkerId};
 
 use crate::limits::{FETCH_BYTES, FETCH_RESULTS};
@@ -23,7 +23,7 @@ pub enum Event {
         /// The exchange.
         exchange: ExchangeId,
         /// They hold for the splits that follow.
-        owners: Arc<Owners>,
+        owners: OwnersSource,
     },
     /// The scheduler no longer wants a run, or its result.
     Release(RunId),
@@ -75,7 +75,7 @@ pub enum Instruction {
         /// The run.
         run: Run,
         /// For a split, the owners as they were when the run was sent.
-        owners: Option<Arc<Owners>>,
+        owners: Option<OwnersSource>,
     },
     /// Ask a started run to stop. It still reports its end.
     Cancel(RunId),
@@ -99,7 +99,7 @@ pub enum Instruction {
 }
 
 enum RunState {
-    Pending { run: Run, owners: Option<Arc<Owners>>, missing: usize },
+    Pending { run: Run, owners: Option<OwnersSource>, missing: usize },
     Started { job: JobId, is_in_exchange: bool, cancelled: bool },
 }
 
@@ -125,7 +125,7 @@ pub struct Tasks {
     started: usize,
     results: HashMap<RunId, JobId>,
     fetches: HashMap<RunId, Fetch>,
-    owners: HashMap<(JobId, ExchangeId), Arc<Owners>>,
+    owners: HashMap<(JobId, ExchangeId), OwnersSource>,
     out: Vec<Instruction>,
 }
 

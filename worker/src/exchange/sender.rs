@@ -1,6 +1,7 @@
 //! The splitter's half of an exchange: sends one piece's shards to their owners, under their credits.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::future::try_join_all;
 use overhand_comm::{Error, Frame};
@@ -9,6 +10,7 @@ use overhand_protocol::{Failure, PartitionId, Peer, Traffic, WorkerId};
 use overhand_table::Parcel;
 
 use super::receiver::Receiver;
+use crate::core::Window;
 use crate::links::{Links, PeerLink, RequiredLanes};
 
 /// A worker's end of one job's exchanges.
@@ -46,6 +48,7 @@ impl PieceSender {
             peer,
             origin,
             link: None,
+            window: Window::default(),
             rows: partitions.into_iter().map(|partition| (partition, 0)).collect(),
             host_bytes_sent: 0,
             device_bytes_sent: 0,
@@ -86,13 +89,32 @@ impl PieceSender {
     }
 }
 
+/// A link, with the name of one piece's credit on it. What is left of that goes back with the last holder.
+struct CreditedLink {
+    link: Arc<PeerLink>,
+    credit: u64,
+    /// The seal has given it back already.
+    is_sealed: AtomicBool,
+}
+
+impl Drop for CreditedLink {
+    fn drop(&mut self) {
+        if !*self.is_sealed.get_mut() {
+            let link = self.link.clone();
+            let request = Request::ReturnCredit(self.credit);
+            overhand_rt::spawn(async move { link.tell(request, Vec::new()).await }).detach();
+        }
+    }
+}
+
 /// One owner, and what has been sent to it.
 struct Destination {
     endpoint: Arc<Endpoint>,
     peer: Arc<Peer>,
     origin: Origin,
     /// One link for the whole piece: its seal vouches only for what came before it on that comm.
-    link: Option<Arc<PeerLink>>,
+    link: Option<Arc<CreditedLink>>,
+    window: Window,
     /// Each partition that it is due, in order, with the rows sent so far.
     rows: Vec<(PartitionId, u64)>,
     host_bytes_sent: u64,
@@ -124,14 +146,21 @@ impl Destination {
         }
         let Some(link) = self.link().await? else { return Ok(()) };
         let on_device = matches!(frame, Frame::Device(_));
-        self.endpoint.lanes.check(link.info(), on_device)?;
-        let pushing = push(self.endpoint.links.clone(), link, self.peer.id, parcel, frame);
-        // It goes on if the split is cancelled, because only a push gives the owner's credit back.
+        self.endpoint.lanes.check(link.link.info(), on_device)?;
+        let pushing =
+            push(self.endpoint.links.clone(), link, self.window, self.peer.id, parcel, frame);
+        // It goes on if the split is cancelled, so that no credit is given back before it is granted.
         let (done, pushed) = futures_channel::oneshot::channel();
         overhand_rt::spawn(async move { _ = done.send(pushing.await) }).detach();
         match pushed.await.unwrap_or(Err(Error::Aborted)) {
-            Ok(()) if on_device => self.device_bytes_sent += bytes,
-            Ok(()) => self.host_bytes_sent += bytes,
+            Ok(window) => {
+                self.window = window;
+                if on_device {
+                    self.device_bytes_sent += bytes;
+                } else {
+                    self.host_bytes_sent += bytes;
+                }
+            }
             Err(error) => self.on_comm_failed(error)?,
         }
         Ok(())
@@ -145,8 +174,11 @@ impl Destination {
         if self.is_local() {
             self.is_unreachable = !self.endpoint.receiver.seal(&seal);
         } else if let Some(link) = self.link().await? {
-            match link.ask(Request::Seal(seal), Vec::new()).await {
-                Ok((reply, _)) => self.is_unreachable = !matches!(reply, Reply::Done),
+            match link.link.ask(Request::Seal { credit: link.credit, seal }, Vec::new()).await {
+                Ok((reply, _)) => {
+                    link.is_sealed.store(true, Ordering::Relaxed);
+                    self.is_unreachable = !matches!(reply, Reply::Done);
+                }
                 Err(error) => self.on_comm_failed(error)?,
             }
         }
@@ -154,10 +186,14 @@ impl Destination {
     }
 
     /// `None` if the owner cannot be reached.
-    async fn link(&mut self) -> Result<Option<Arc<PeerLink>>, Failure> {
+    async fn link(&mut self) -> Result<Option<Arc<CreditedLink>>, Failure> {
         if self.link.is_none() && !self.is_unreachable {
             match self.endpoint.links.get(&self.peer).await {
-                Ok(link) => self.link = Some(link),
+                Ok(link) => {
+                    let credit = self.endpoint.links.new_number();
+                    self.link =
+                        Some(Arc::new(CreditedLink { link, credit, is_sealed: false.into() }));
+                }
                 Err(error) => self.on_comm_failed(error)?,
             }
         }
@@ -179,27 +215,33 @@ impl Destination {
         let Some(link) = &self.link else { return };
         for (on_device, bytes) in [(false, self.host_bytes_sent), (true, self.device_bytes_sent)] {
             if bytes > 0 {
-                traffic.count_frames(link.info(), on_device, bytes);
+                traffic.count_frames(link.link.info(), on_device, bytes);
             }
         }
     }
 }
 
-/// Waits for the owner's credit, and spends it on the frame.
+/// Sends a frame within the `window`, or else waits for the owner's credit. Gives what is left of the window.
 async fn push(
     links: Arc<Links>,
-    link: Arc<PeerLink>,
+    credited: Arc<CreditedLink>,
+    mut window: Window,
     to: WorkerId,
     parcel: peer::Parcel,
     frame: Frame,
-) -> Result<(), Error> {
+) -> Result<Window, Error> {
+    let CreditedLink { ref link, credit, .. } = *credited;
     let bytes = frame.len() as u64;
     let path = link.info().path_of(matches!(frame, Frame::Device(_)));
-    let (reply, _) = link.ask(Request::Reserve { from: links.own_id(), bytes }, Vec::new()).await?;
-    let Reply::Credit { number: credit } = reply else {
-        return Err(Error::PeerLost("it gave no credit".to_owned()));
-    };
+    if !window.spend(bytes) {
+        let (Reply::Credit { ahead }, _) =
+            link.ask(Request::Reserve { credit, bytes }, Vec::new()).await?
+        else {
+            return Err(Error::PeerLost("it gave no credit".to_owned()));
+        };
+        window = Window { bytes: ahead };
+    }
     link.tell(Request::Push { credit, parcel }, vec![frame]).await?;
     links.transfers.on_sent(to, path, bytes);
-    Ok(())
+    Ok(window)
 }

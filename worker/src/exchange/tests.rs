@@ -57,7 +57,11 @@ fn endpoint(folder: &Path, spill_limit: Option<u64>) -> (Arc<Endpoint>, Arc<Mute
     let folder = SpillFolder::new(Some(folder.into()), spill_limit);
     let store = Store::new(budget, folder, None, registry.clone()).unwrap();
     let withdrawals = Arc::new(Mutex::new(Vec::new()));
-    let links = Arc::new(Links::new(OWN_ID, "own".into(), &registry));
+    let links = Arc::new(Links::new(
+        Peer { id: OWN_ID, address: "node".parse().unwrap() },
+        "own".into(),
+        &registry,
+    ));
     let coordinator = Arc::new(Alone(withdrawals.clone()));
     let receiver = Receiver::new(Holdings::new(
         ORIGIN.job,

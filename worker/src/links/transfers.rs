@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use dashmap::DashMap;
 use overhand_protocol::WorkerId;
+use overhand_protocol::overview::MAX_LINKS_OF_WORKER;
 use overhand_protocol::peer::TransferLog;
 
 /// The bandwidths that are remembered for each peer. Byte counts are of all time.
@@ -55,12 +56,16 @@ impl Transfers {
         self.0.iter().map(|entry| entry.summary(*entry.key())).collect()
     }
 
-    /// The entries that have changed since the last call.
-    pub fn take_changed(&self) -> Vec<TransferLog> {
+    /// The entries that have changed since the last call, of the peers that the scheduler keeps for worker `own`.
+    pub fn take_changed(&self, own: WorkerId) -> Vec<TransferLog> {
+        let mut peers = Vec::from_iter(self.0.iter().map(|entry| *entry.key()));
+        peers.sort_by_key(|peer| (peer.0.abs_diff(own.0), *peer));
         let mut changed = Vec::new();
-        for mut entry in self.0.iter_mut() {
-            if std::mem::take(&mut entry.has_changed) {
-                changed.push(entry.summary(*entry.key()));
+        for peer in peers.into_iter().take(MAX_LINKS_OF_WORKER) {
+            if let Some(mut entry) = self.0.get_mut(&peer)
+                && std::mem::take(&mut entry.has_changed)
+            {
+                changed.push(entry.summary(peer));
             }
         }
         changed

@@ -34,7 +34,7 @@ pub async fn read(shared: &Shared, loan: LoanId, shard: u32, path: String) -> (R
     let Some(job) = shared.jobs.get(loan.job) else { return gone };
     let Some(stored) = job.holdings().borrowed(loan, shard) else { return gone };
     shared.links.transfers.on_sent(loan.owner, path, stored.len() as u64);
-    match shared.store.load_all(vec![stored]).await {
+    match shared.store.load_to_send(vec![stored]).await {
         Ok(frames) => (Reply::Done, frames),
         Err(damaged) => {
             job.withdraw(damaged);

@@ -1,6 +1,7 @@
 //! What workers and clients ask of each other: shards, results and scattered data.
 
 mod broadcast;
+mod credits;
 mod fetch;
 mod loans;
 mod server;

@@ -1,98 +1,125 @@
-//! Accepts comms from other workers and from clients, and answers their requests.
+//! Answers the requests of other workers and of clients, on the comms that either side has dialled.
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
 
 use futures_lite::{StreamExt, future};
 use futures_util::FutureExt;
 use futures_util::future::{self as futures, BoxFuture};
 use futures_util::stream::FuturesUnordered;
 use overhand_comm::{Connection, Error, Frame, Listener, Result};
-use overhand_net::{Replier, Requests};
-use overhand_protocol::WorkerId;
+use overhand_net::Replier;
 use overhand_protocol::peer::{Parcel, Reply, Request};
+use overhand_protocol::{Peer, WorkerId};
 use overhand_rt::CancelToken;
-use parking_lot::Mutex;
 
+use super::credits::Credits;
 use super::shared::Shared;
 use super::{broadcast, fetch, loans};
 use crate::limits::MAX_OPEN_REQUESTS;
-use crate::store::Reservation;
+use crate::links::PeerComm;
 
-/// Serves until it is dropped, which ends every comm that it has accepted.
+/// A comm that has yet to be served.
+enum Arrival {
+    Accepted(Connection),
+    Dialled(PeerComm),
+}
+
+/// Serves until it is dropped, which ends every comm.
 pub async fn serve(shared: Shared, listener: Box<dyn Listener>) {
     let shared = Arc::new(shared);
     let stop_all = CancelToken::new();
     let _stop_on_drop = stop_all.cancel_on_drop();
-    let mut number = 0;
-    while let Ok(connection) = listener.accept().await {
-        number += 1;
-        let comm = AcceptedComm {
+    let start = |number, arrival| {
+        let comm = ServedComm {
             shared: shared.clone(),
             number,
             stop: CancelToken::new(),
-            sender: None,
+            peer: None,
             credits: Arc::default(),
-            credits_requested: 0,
             pushes: Vec::new(),
         };
         let stop_all = stop_all.clone();
-        overhand_rt::spawn(async move { stop_all.run_until_cancelled(comm.run(connection)).await })
+        overhand_rt::spawn(async move { stop_all.run_until_cancelled(comm.run(arrival)).await })
             .detach();
-    }
-}
-
-/// Room that a sender may fill with one push.
-struct Credit {
-    room: Reservation,
-    granted_at: Instant,
+    };
+    let accepting = async {
+        while let Ok(connection) = listener.accept().await {
+            start(shared.links.new_number(), Arrival::Accepted(connection));
+        }
+    };
+    let dialling = async {
+        while let Some(comm) = shared.links.next_dialled().await {
+            start(shared.links.new_number(), Arrival::Dialled(comm));
+        }
+    };
+    future::or(accepting, dialling).await;
 }
 
 /// A request that is being answered.
 type Answering = BoxFuture<'static, ()>;
 
 /// One peer's comm. The credits that it has not spent go back with it.
-struct AcceptedComm {
+struct ServedComm {
     shared: Arc<Shared>,
     number: u64,
     stop: CancelToken,
-    /// The worker that sends shards on it, once that has named itself.
-    sender: Option<WorkerId>,
-    credits: Arc<Mutex<HashMap<u64, Credit>>>,
-    credits_requested: u64,
+    /// The worker at the other end, once that has named itself.
+    peer: Option<WorkerId>,
+    credits: Arc<Credits>,
     /// The pushes that are being kept. An owner may have to lend them, and the worker that it
     /// asks may be waiting for a loan of its own on this very comm. So the comm is read meanwhile.
     pushes: Vec<futures::Shared<Answering>>,
 }
 
-impl AcceptedComm {
-    async fn run(mut self, connection: Connection) {
-        let peer = connection.info().peer.clone();
+impl ServedComm {
+    async fn run(mut self, arrival: Arrival) {
+        let peer = match &arrival {
+            Arrival::Accepted(connection) => connection.info().peer.clone(),
+            Arrival::Dialled(comm) => comm.info().peer.clone(),
+        };
         let stop = self.stop.clone();
-        match stop.run_until_cancelled(self.answer_all(connection)).await {
+        match stop.run_until_cancelled(self.answer_all(arrival)).await {
             Some(Err(error @ (Error::Protocol(_) | Error::TooLarge(_)))) => {
                 tracing::warn!("dropped the peer at {peer}: {error}");
             }
-            outcome => tracing::debug!("the comm from {peer} has ended: {outcome:?}"),
+            outcome => tracing::debug!("the comm with {peer} has ended: {outcome:?}"),
         }
     }
 
-    async fn answer_all(&mut self, connection: Connection) -> Result<()> {
-        let mut requests = Requests::new(connection).await?;
+    async fn answer_all(&mut self, arrival: Arrival) -> Result<()> {
+        let mut requests = match arrival {
+            Arrival::Accepted(connection) => PeerComm::accept(connection).await?,
+            Arrival::Dialled(comm) => comm,
+        };
         // Requests that wait must not hold up the pushes that would free their credit.
         let mut open = FuturesUnordered::new();
         loop {
             let (request, mut frames, replier) = alongside(&mut open, requests.next()).await?;
-            if open.len() + self.credits.lock().len() > MAX_OPEN_REQUESTS {
+            if open.len() + self.credits.len() > MAX_OPEN_REQUESTS {
                 let what = format!("it has over {MAX_OPEN_REQUESTS} open requests");
                 return Err(Error::TooLarge(what));
             }
             let shared = self.shared.clone();
             let answering = match request {
-                Request::Reserve { from, bytes } => self.on_reserve(from, bytes, replier)?,
+                Request::Hello { from, fallback } => {
+                    alongside(&mut open, self.on_hello(from, fallback, &mut requests)).await?;
+                    continue;
+                }
+                Request::Reserve { credit, bytes } => self.on_reserve(credit, bytes, replier)?,
                 Request::Push { credit, parcel } => self.on_push(credit, parcel, frames)?,
-                Request::Seal(seal) => {
+                Request::ReturnCredit(credit) => {
+                    self.credits.take_back(credit);
+                    continue;
+                }
+                Request::Owners { job, exchange, version } => Box::pin(async move {
+                    let owners = match shared.jobs.get(job) {
+                        Some(job) => job.owners.wait_for(exchange, version).await,
+                        None => None,
+                    };
+                    replier.reply(owners.map_or(Reply::Gone, Reply::Owners), Vec::new()).await;
+                }),
+                Request::Seal { credit, seal } => {
+                    self.credits.take_back(credit);
                     let earlier_pushes = futures::join_all(self.pushes.clone());
                     Box::pin(async move {
                         earlier_pushes.await;
@@ -127,6 +154,14 @@ impl AcceptedComm {
                         replier.reply(reply, frames).await;
                     })
                 }
+                Request::FetchPart { from, result, offset } => {
+                    let asker = from.map(|worker| (worker, requests.info().path()));
+                    Box::pin(async move {
+                        let (reply, frames) =
+                            fetch::answer_part(&shared, asker, result, offset).await;
+                        replier.reply(reply, frames).await;
+                    })
+                }
                 Request::Put(chunk) => Box::pin(async move {
                     let frame = frames.pop().unwrap_or_default();
                     replier.reply(broadcast::answer(&shared, chunk, frame).await, Vec::new()).await;
@@ -139,44 +174,53 @@ impl AcceptedComm {
         }
     }
 
-    fn on_reserve(&mut self, from: WorkerId, bytes: u64, replier: Replier) -> Result<Answering> {
-        if self.sender.is_none() {
-            self.sender = Some(from);
-            self.shared.links.watch_accepted(from, self.number, &self.stop);
+    async fn on_hello(
+        &mut self,
+        from: Peer,
+        fallback: Option<String>,
+        comm: &mut PeerComm,
+    ) -> Result<()> {
+        if self.peer.is_some() {
+            return Err(Error::Protocol("it named itself twice".to_owned()));
         }
-        if self.shared.links.is_gone(from) {
+        self.peer = Some(from.id);
+        let links = &self.shared.links;
+        links.watch_served(from.id, self.number, &self.stop);
+        if links.is_gone(from.id) {
             return Err(Error::PeerLost("it has been evicted".to_owned()));
         }
-        self.credits_requested += 1;
-        let number = self.credits_requested;
+        links.adopt(&from, fallback, comm).await
+    }
+
+    fn on_reserve(&mut self, credit: u64, bytes: u64, replier: Replier) -> Result<Answering> {
+        if self.peer.is_none() {
+            return Err(Error::Protocol("it asked for credit without naming itself".to_owned()));
+        }
         let store = self.shared.store.clone();
         let credits = self.credits.clone();
         Ok(Box::pin(async move {
-            let room = store.reserve_incoming(bytes).await;
-            credits.lock().insert(number, Credit { room, granted_at: Instant::now() });
-            replier.reply(Reply::Credit { number }, Vec::new()).await;
+            let ahead = credits.grant(credit, bytes, &store).await;
+            replier.reply(Reply::Credit { ahead }, Vec::new()).await;
         }))
     }
 
     fn on_push(&mut self, credit: u64, parcel: Parcel, frames: Vec<Frame>) -> Result<Answering> {
         let mismatch =
             || Error::Protocol("it pushed shards that do not match their credit".to_owned());
-        let credit = self.credits.lock().remove(&credit).ok_or_else(mismatch)?;
+
         let [frame] = <[Frame; 1]>::try_from(frames).map_err(|_| mismatch())?;
         let bytes = parcel.shards.iter().map(|header| header.bytes).fold(0, u64::saturating_add);
-        if credit.room.bytes() != bytes || frame.len() as u64 != bytes {
-            return Err(mismatch());
-        }
-        if let Some(sender) = self.sender {
-            let took = credit.granted_at.elapsed();
-            self.shared.links.transfers.on_received(sender, bytes, Some(took));
+        let spent = self.credits.spend(credit, bytes).filter(|_| frame.len() as u64 == bytes);
+        let (room, took) = spent.ok_or_else(mismatch)?;
+        if let Some(sender) = self.peer {
+            self.shared.links.transfers.on_received(sender, bytes, took);
         }
         let job = self.shared.jobs.get(parcel.origin.job);
         let keeping = async move {
             if let Some(job) = job {
                 job.endpoint.receiver.receive(parcel, frame).await;
             }
-            drop(credit);
+            drop(room);
         };
         let keeping = keeping.boxed().shared();
         self.pushes.retain(|push| push.peek().is_none());
@@ -185,10 +229,10 @@ impl AcceptedComm {
     }
 }
 
-impl Drop for AcceptedComm {
+impl Drop for ServedComm {
     fn drop(&mut self) {
-        if let Some(sender) = self.sender {
-            self.shared.links.forget_accepted(sender, self.number);
+        if let Some(peer) = self.peer {
+            self.shared.links.forget_served(peer, self.number);
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::jobs::Jobs;
 use crate::links::Links;
 use crate::store::{Results, Store};
 
-/// What all of a worker's accepted comms share.
+/// What all of a worker's served comms share.
 pub struct Shared {
     /// The worker's name, for its failures.
     pub name: Arc<str>,

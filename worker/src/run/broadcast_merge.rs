@@ -9,8 +9,9 @@ use overhand_table::limits::{STREAM_BYTES, WRITER_BYTES};
 use overhand_table::{BinReceipt, PartReceipt, PartWriter, Piece, TablePlan};
 use serde::{Deserialize, Serialize};
 
-use super::context::{Context, Output, until_cancelled};
+use super::context::{Context, Output, stream_inputs, until_cancelled};
 use super::scratch::TaskScratch;
+use super::workspace::{ReaderMemory, read_piece};
 use crate::errors::{store_error, table_failure};
 use crate::jobs::SmallSide;
 use crate::store::Stored;
@@ -25,21 +26,21 @@ struct Probed {
 
 /// Reads a piece of the small side.
 pub async fn load(context: Context, piece: Piece) -> Result<Output, Failure> {
-    let plan = context.job.plan()?.clone();
-    let memory = TaskScratch::reserve(&context, 2 * plan.reading_bytes(&piece), 0).await;
-    memory.compute(context, move |_, _| plan.load(&piece).map_err(table_failure)).await
+    read_piece(context, piece, TablePlan::load_in).await
 }
 
 /// Joins pieces of the large side with the small one, which is the run's inputs, and writes a part.
 pub async fn probe(context: Context, part: u32, pieces: Vec<Piece>) -> Result<Output, Failure> {
     let plan = context.job.plan()?.clone();
-    let reading = pieces.iter().map(|piece| plan.reading_bytes(piece)).max().unwrap_or(0);
+    let (reader, reading) = ReaderMemory::new(&context.job, &plan, &pieces);
+    let workspace = reader.clone();
     let memory = TaskScratch::reserve(&context, reading + WRITER_BYTES, usize::MAX).await;
     let step = move |context: &Context, scratch: &TaskScratch| {
-        let probed = write_part(&plan, context, part, &pieces, scratch).map_err(table_failure)?;
+        let probed =
+            write_part(&plan, context, part, &pieces, workspace, scratch).map_err(table_failure)?;
         Ok(encode(&probed)?)
     };
-    memory.compute(context, step).await
+    reader.outcome(memory.compute(context, step).await)
 }
 
 fn write_part(
@@ -47,6 +48,7 @@ fn write_part(
     context: &Context,
     part: u32,
     pieces: &[Piece],
+    workspace: Arc<ReaderMemory>,
     scratch: &TaskScratch,
 ) -> overhand_table::Result<Probed> {
     let small = small_side(plan, context, &context.inputs, scratch)?;
@@ -54,7 +56,8 @@ fn write_part(
     let attempt = context.run.id.0;
     let mut writer = PartWriter::create(output, part, attempt)?;
     let mut write = |batch: &_| writer.write(batch);
-    let (counts, matched) = plan.probe(
+    let (counts, matched) = plan.probe_in(
+        workspace,
         &small.table,
         pieces,
         scratch,
@@ -78,7 +81,7 @@ pub async fn report(context: Context) -> Result<Output, Failure> {
 /// Counts the small side's rows. The run's inputs are so many `loads`, and then all the probes.
 pub async fn tally(context: Context, loads: usize) -> Result<Output, Failure> {
     let plan = context.job.plan()?.clone();
-    let largest = context.inputs.iter().map(Stored::len).max().unwrap_or(0);
+    let largest = context.inputs.iter().skip(loads).map(Stored::len).max().unwrap_or(0);
     let memory = TaskScratch::reserve(&context, STREAM_BYTES + largest, 0).await;
     let step = move |context: &Context, scratch: &TaskScratch| {
         let (loaded, probes) = context.inputs.split_at(loads.min(context.inputs.len()));
@@ -104,7 +107,7 @@ fn small_side(
     if let Some(built) = &*built {
         return Ok(built.clone());
     }
-    let mut pieces = loaded.iter().map(|piece| piece.load().map_err(store_error));
+    let mut pieces = stream_inputs(loaded);
     let mut charge = None;
     let table = plan.broadcast(&mut pieces, scratch, &mut |bytes| {
         charge = context.job.store.shared().charge(bytes);

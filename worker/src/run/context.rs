@@ -7,12 +7,13 @@ use bytes::Bytes;
 use overhand_protocol::worker::{KeptCopy, Run};
 use overhand_protocol::{Failure, Traffic, WorkerId, code};
 use overhand_rt::CancelToken;
-use overhand_table::{Loader, Sink};
+use overhand_table::{Loader, Sink, WriteRecords};
 
 use crate::accelerator::Accelerator;
-use crate::errors::store_error;
+use crate::errors::{store_error, table_failure};
 use crate::exchange::{HeldShard, LoadError};
 use crate::jobs::Job;
+use crate::limits::RESULT_PART_BYTES;
 use crate::store::Stored;
 use crate::threads::ThreadPool;
 
@@ -48,6 +49,8 @@ pub enum Output {
     Sent { traffic: Box<Traffic>, unreachable: Vec<WorkerId>, copy: KeptCopy },
     /// It has been given back, and has used nothing up.
     Revoked,
+    /// It has found that it needs more memory, which its next attempt will reserve.
+    TryAgain,
     /// It needs a shard that this worker does not give back.
     Blocked { holder: WorkerId },
 }
@@ -56,6 +59,11 @@ impl Context {
     /// It may wait for the disk.
     pub fn load_inputs(&self) -> Result<Vec<Bytes>, Failure> {
         self.inputs.iter().map(Stored::load).collect()
+    }
+
+    /// The memory that [`load_inputs`](Self::load_inputs) takes.
+    pub fn loading_bytes(&self) -> u64 {
+        self.inputs.iter().map(Stored::loading_bytes).sum()
     }
 
     /// Waits for a turn on a compute thread, and says whether that came before the run was revoked.
@@ -68,9 +76,37 @@ impl Context {
         if self.run.receipt {
             return Ok(Output::Receipt(result));
         }
-        let len = result.len();
-        Ok(Output::Result(self.job.store.keep_blocking(result, &[len])?.remove(0)))
+        Ok(Output::Result(self.job.store.keep_result_blocking(result)?))
     }
+
+    /// Keeps what `make` writes as the run's result, a part at a time. It may wait for the disk.
+    pub fn stream_output(
+        &self,
+        make: impl FnOnce(WriteRecords<'_>) -> overhand_table::Result<()>,
+    ) -> Result<Output, Failure> {
+        let keep = |part: &[u8]| self.job.store.keep_result_blocking(Bytes::copy_from_slice(part));
+        let mut parts = Vec::new();
+        let mut open = Vec::new();
+        let made = make(&mut |bytes| {
+            check_cancelled(&self.cancel)?;
+            for step in bytes.chunks(RESULT_PART_BYTES) {
+                if open.len() + step.len() > RESULT_PART_BYTES {
+                    parts.push(keep(&open).map_err(store_error)?);
+                    open.clear();
+                }
+                open.extend_from_slice(step);
+            }
+            Ok(())
+        });
+        made.map_err(table_failure)?;
+        parts.push(keep(&open)?);
+        Ok(Output::Result(Stored::joined(parts)))
+    }
+}
+
+/// Loads results a part at a time. It may wait for the disk.
+pub fn stream_inputs(inputs: &[Stored]) -> impl Iterator<Item = overhand_table::Result<Bytes>> {
+    inputs.iter().flat_map(Stored::parts).map(|part| part.load().map_err(store_error))
 }
 
 /// The form in which the table layer takes a shard.

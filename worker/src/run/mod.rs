@@ -9,11 +9,12 @@ mod functions;
 mod sample;
 mod scratch;
 mod split;
+mod workspace;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use overhand_protocol::worker::{AssembleStep, ExchangeStep, Owners};
+use overhand_protocol::worker::{AssembleStep, ExchangeStep, OwnersSource};
 use overhand_protocol::{Failure, code};
 use overhand_table::Step;
 
@@ -28,10 +29,11 @@ use crate::threads::catch_panic;
 pub fn start(
     context: Context,
     functions: Arc<Functions>,
-    owners: Option<Arc<Owners>>,
+    owners: Option<OwnersSource>,
     on_end: impl FnOnce(Result<Output, Failure>, Duration) + Send + 'static,
 ) {
-    if context.run.exchange.is_none() && !context.job.writes_files() {
+    if context.run.exchange.is_none() && !context.job.writes_files() && context.loading_bytes() == 0
+    {
         // A plain call goes straight to a compute thread, so a short task costs one hand-off.
         let compute = context.compute.clone();
         return compute.threads.spawn(move || {
@@ -52,12 +54,22 @@ pub fn start(
             Some(ExchangeStep::Assemble(step)) if !context.job.writes_files() => {
                 call_on_partition(context, functions, step).await
             }
+            None if !context.job.writes_files() => call_on_spilled_inputs(context, functions).await,
             _ => table_step(context, owners).await,
         };
         let blocked = lost_holder.get().map(|&holder| Ok(Output::Blocked { holder }));
         on_end(blocked.unwrap_or(output), began.elapsed());
     };
     overhand_rt::spawn(run).detach();
+}
+
+async fn call_on_spilled_inputs(
+    context: Context,
+    functions: Arc<Functions>,
+) -> Result<Output, Failure> {
+    let _memory = context.job.store.shared().reserve_inputs(context.loading_bytes()).await?;
+    let compute = context.compute.clone();
+    compute.threads.run(move || call::call(&context, &functions, None)).await
 }
 
 async fn call_on_partition(
@@ -71,14 +83,14 @@ async fn call_on_partition(
 }
 
 /// Does a step of a table job, which is the run's arguments.
-async fn table_step(context: Context, owners: Option<Arc<Owners>>) -> Result<Output, Failure> {
+async fn table_step(context: Context, owners: Option<OwnersSource>) -> Result<Output, Failure> {
     let misfit = || Failure::new(code::BAD_GRAPH, "a step does not fit its task's role");
     match (overhand_comm::decode(&context.run.args)?, context.run.exchange) {
         (Step::Split(piece), Some(ExchangeStep::Split(step))) => {
             let owners = owners.ok_or_else(misfit)?;
             let cancel = context.cancel.clone();
             let revoke = context.revoke.clone();
-            let splitting = revoke.run_until_cancelled(split::split(context, piece, step, &owners));
+            let splitting = revoke.run_until_cancelled(split::split(context, piece, step, owners));
             let ended =
                 cancel.run_until_cancelled(splitting).await.ok_or_else(context::cancelled)?;
             ended.unwrap_or(Ok(Output::Revoked))

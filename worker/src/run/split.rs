@@ -9,11 +9,12 @@ use futures_lite::future;
 use overhand_comm::Frame;
 use overhand_gpu::Gpu;
 use overhand_protocol::peer::Origin;
-use overhand_protocol::worker::{KeptCopy, Owners, SplitStep};
+use overhand_protocol::worker::{KeptCopy, Owners, OwnersSource, SplitStep};
 use overhand_protocol::{Failure, PartitionId, Traffic, code};
 use overhand_table::{Engine, Parcel, Piece, Splitter};
 
 use super::context::{Context, Output};
+use super::workspace::ReaderMemory;
 use crate::errors::table_failure;
 use crate::exchange::{Delivery, PieceCopy, PieceSender};
 use crate::store::Stored;
@@ -50,7 +51,25 @@ pub async fn split(
     context: Context,
     piece: Piece,
     step: SplitStep,
+    owners: OwnersSource,
+) -> Result<Output, Failure> {
+    let job = context.job.clone();
+    // The scheduler sends newer owners, or these themselves, before it sends the split again.
+    let Some(owners) = job.owners.get(step.exchange, owners).await else {
+        return Ok(Output::Revoked);
+    };
+    let (reader, bytes) = ReaderMemory::new(&job, job.plan()?, std::slice::from_ref(&piece));
+    let _memory =
+        job.store.shared().reserve_working(bytes + context.loading_bytes() as usize).await;
+    reader.outcome(send_piece(context, piece, step, &owners, reader.clone()).await)
+}
+
+async fn send_piece(
+    context: Context,
+    piece: Piece,
+    step: SplitStep,
     owners: &Owners,
+    reader: Arc<ReaderMemory>,
 ) -> Result<Output, Failure> {
     let Context { job, inputs, compute, .. } = context;
     let plan = job.plan()?.clone();
@@ -72,7 +91,6 @@ pub async fn split(
     let new_sender =
         || PieceSender::new(&job.endpoint, origin, owners.peers.iter().cloned().zip(due.clone()));
 
-    let _memory = job.store.shared().reserve_working(plan.reading_bytes(&piece)).await;
     if step.is_repeat {
         let mut sender = new_sender();
         if job.kept.replay(origin, &destinations, &mut sender).await? {
@@ -85,7 +103,7 @@ pub async fn split(
     let gpu = compute.accelerator.gpu().filter(|_| plan.engine == Engine::Gpu).cloned();
     let open = move || {
         let input = inputs.first().map(Stored::load).transpose()?;
-        let splitter = plan.split(step.piece.0, &piece, input).map_err(table_failure)?;
+        let splitter = plan.split_in(reader, step.piece.0, &piece, input).map_err(table_failure)?;
         Ok(BatchCutter { splitter, destinations, gpu, traffic: Traffic::default() })
     };
     let cut = |mut cutter: BatchCutter| {

@@ -7,8 +7,10 @@ use std::time::Duration;
 use dashmap::DashMap;
 use overhand_net::{Outbox, Registry};
 use overhand_protocol::peer::{scattered_run, scattered_task};
-use overhand_protocol::worker::{FromWorker, HandOver, JobStart, Outcome, Owners, Run, ToWorker};
-use overhand_protocol::{Class, Failure, JobId, Peer, RunId, Traffic, WorkerId};
+use overhand_protocol::worker::{
+    FromWorker, HandOver, JobStart, Outcome, OwnersSource, Run, ToWorker,
+};
+use overhand_protocol::{Class, ExchangeId, Failure, JobId, Peer, RunId, Traffic};
 use overhand_rt::{CancelOnDrop, CancelToken};
 use parking_lot::Mutex;
 
@@ -57,7 +59,7 @@ struct Running {
 }
 
 impl Driver {
-    pub fn new(id: WorkerId, services: Services, outbox: Outbox<FromWorker>) -> Arc<Self> {
+    pub fn new(own: Peer, services: Services, outbox: Outbox<FromWorker>) -> Arc<Self> {
         services.orphans.forget_all();
         Arc::new(Self {
             core: Mutex::new(Tasks::new(services.compute.threads.len())),
@@ -65,7 +67,7 @@ impl Driver {
             jobs: Arc::default(),
             results: Arc::default(),
             links: Arc::new(Links::new(
-                id,
+                own,
                 services.compute.worker_name.clone(),
                 &services.registry,
             )),
@@ -117,6 +119,7 @@ impl Driver {
             ToWorker::Revoke(run) => return Some(Event::Revoke(run)),
             ToWorker::Copy { job, results } => return Some(Event::Copy { job, results }),
             ToWorker::Owners { job, exchange, owners } => {
+                self.on_owners(job, exchange, owners.clone());
                 return Some(Event::Owners { job, exchange, owners });
             }
             ToWorker::Release(run) => {
@@ -198,6 +201,13 @@ impl Driver {
         overhand_rt::spawn(prepare).detach();
     }
 
+    fn on_owners(&self, id: JobId, exchange: ExchangeId, source: OwnersSource) {
+        let Some(job) = self.jobs.get(id) else { return };
+        let outbox = self.outbox.clone();
+        let on_failure = move || outbox.push(FromWorker::OwnersWanted { job: id, exchange });
+        job.owners.insert(id, exchange, source, self.links.clone(), on_failure);
+    }
+
     fn remove_job(&self, id: JobId) -> Option<Arc<Job>> {
         if let Some((_, line)) = self.lines.remove(&id) {
             line.on_job_ended();
@@ -226,7 +236,7 @@ impl Driver {
             self.services.orphans.add(job);
             self.remove_job(job.id);
         }
-        self.links.end_accepted();
+        self.links.end_all();
         self.handle(jobs.iter().map(|job| Event::EndJob(job.id)));
     }
 
@@ -255,7 +265,7 @@ impl Driver {
         overhand_rt::spawn(hand_over).detach();
     }
 
-    fn start_run(self: &Arc<Self>, run: Run, owners: Option<Arc<Owners>>) {
+    fn start_run(self: &Arc<Self>, run: Run, owners: Option<OwnersSource>) {
         let driver = self.clone();
         let id = run.id;
         let inputs = self.results.get_all(run.inputs.iter().map(|input| input.run));
@@ -273,7 +283,8 @@ impl Driver {
             "a run has started"
         );
         let cancel = CancelToken::new();
-        let revoke = CancelToken::new();
+        // Only a run of an exchange can be revoked once it has started.
+        let revoke = if run.exchange.is_some() { CancelToken::new() } else { cancel.clone() };
         self.running
             .insert(id, Running { _cancel: cancel.cancel_on_drop(), revoke: revoke.clone() });
         let compute = self.services.compute.clone();
@@ -313,6 +324,7 @@ impl Driver {
             Ok(Output::Sent { traffic, unreachable, copy }) => {
                 Outcome::Sent { traffic, unreachable, copy }
             }
+            Ok(Output::TryAgain) => Outcome::Dropped,
             Ok(Output::Revoked) => Outcome::Revoked,
             Ok(Output::Blocked { holder }) => Outcome::Blocked { holder },
             Err(failure) if failure.class() == Class::TryElsewhere => {

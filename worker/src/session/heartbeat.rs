@@ -12,7 +12,7 @@ use crate::store::Store;
 /// A scheduler cannot ask for more heartbeats than this allows.
 const MIN_INTERVAL: Duration = Duration::from_millis(10);
 
-/// Goes on until it is dropped. Vitals are sent only when they have changed.
+/// Goes on until it is dropped. Vitals are sent only when they have changed. Each beat also looks for idle links.
 pub async fn send_heartbeats<Never>(
     interval: Duration,
     outbox: &Outbox<FromWorker>,
@@ -23,10 +23,11 @@ pub async fn send_heartbeats<Never>(
     loop {
         overhand_rt::sleep(interval.max(MIN_INTERVAL)).await;
         outbox.push(FromWorker::Heartbeat { bytes_held: store.bytes_in_memory() });
+        links.release_idle();
         let vitals = Vitals {
             bytes_on_disk: store.bytes_on_disk(),
             bytes_on_device: store.bytes_on_device(),
-            links: links.transfers.take_changed(),
+            links: links.transfers.take_changed(links.own_id()),
         };
         let sizes = (vitals.bytes_on_disk, vitals.bytes_on_device);
         if sizes != last_sent || !vitals.links.is_empty() {

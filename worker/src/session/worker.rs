@@ -10,7 +10,7 @@ use overhand_net::{Outbox, Registry, scheduler_file};
 use overhand_process::{MIN_MEMORY_BYTES, format_bytes};
 use overhand_protocol::hello::Hello;
 use overhand_protocol::worker::{ToWorker, WorkerInfo};
-use overhand_protocol::{Failure, code};
+use overhand_protocol::{Failure, Peer, code};
 use overhand_rt::CancelToken;
 use parking_lot::Mutex;
 
@@ -159,7 +159,7 @@ impl Worker {
         let listener = self.listen(&scheduler, &reader.info().local).await?;
         let address = self.contact_address(listener.address(), &reader.info().local);
         self.services.registry.check(&address)?;
-        let hello = Hello::from_worker(self.info(address, reader.info()));
+        let hello = Hello::from_worker(self.info(address.clone(), reader.info()));
         let hello = Message::new(&hello, Vec::new())?;
         let answered = async {
             writer.write(hello).await?;
@@ -182,7 +182,7 @@ impl Worker {
             reader.info().path()
         );
         let (outbox, writing) = Outbox::new(writer);
-        let driver = Driver::new(id, self.services.clone(), outbox);
+        let driver = Driver::new(Peer { id, address }, self.services.clone(), outbox);
         *self.driver.lock() = Some(driver.clone());
         let _writing = overhand_rt::spawn(writing);
         let _serving = overhand_rt::spawn(peers::serve(driver.shared_with_peers(), listener));

@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 use overhand_protocol::{Failure, code};
 use parking_lot::Mutex;
 
+use crate::errors::store_error;
+
 const PREFIX: &str = "overhand-spill-";
 /// About what one core compresses in a second. A disk that takes less is worth sparing.
 const SLOW_BYTES_PER_SECOND: f64 = 300e6;
@@ -225,7 +227,17 @@ impl SpillFile {
         }
         let offset = self.len.fetch_add(len, Ordering::Relaxed);
         let began = Instant::now();
-        file.write_all_at(bytes, offset).map_err(|error| folder.failed(error))?;
+        if let Err(error) = file.write_all_at(bytes, offset) {
+            // Unless another write has followed, the next try takes the same place.
+            if self
+                .len
+                .compare_exchange(offset + len, offset, Ordering::Relaxed, Ordering::Relaxed)
+                .is_ok()
+            {
+                folder.used_bytes.fetch_sub(len, Ordering::Relaxed);
+            }
+            return Err(folder.failed(error));
+        }
         let mut written = folder.written.lock();
         written.bytes += len;
         written.time += began.elapsed();
@@ -245,6 +257,23 @@ impl SpillFile {
                 .used_bytes
                 .fetch_sub(self.len.swap(0, Ordering::Relaxed), Ordering::Relaxed);
         }
+    }
+}
+
+impl overhand_table::OpenFile for SpillFile {
+    fn read_at(&self, into: &mut [u8], offset: u64) -> io::Result<usize> {
+        FileExt::read_at(self.handle()?, into, offset)
+    }
+}
+
+impl overhand_table::TemporaryFile for SpillFile {
+    fn append(&self, bytes: &[u8]) -> overhand_table::Result<()> {
+        let append = || SpillFile::append(self, bytes);
+        let appended = append().or_else(|_| {
+            self.folder.discard_expendable();
+            append()
+        });
+        appended.map(drop).map_err(|no_room| store_error(no_room.into()))
     }
 }
 

@@ -46,11 +46,9 @@ impl Memory {
     }
 }
 
-impl Charge {
-    /// The same bytes, which hold the charge until the last slice of them has gone.
-    pub(super) fn attach(self, bytes: Bytes) -> Bytes {
-        Bytes::from_owner(Charged { bytes, _charge: self })
-    }
+/// The same bytes, which hold a charge or a reservation until the last slice of them has gone.
+pub fn attach(bytes: Bytes, guard: impl Send + 'static) -> Bytes {
+    Bytes::from_owner(Guarded { bytes, _guard: guard })
 }
 
 impl Drop for Charge {
@@ -59,12 +57,12 @@ impl Drop for Charge {
     }
 }
 
-struct Charged {
+struct Guarded<Guard> {
     bytes: Bytes,
-    _charge: Charge,
+    _guard: Guard,
 }
 
-impl AsRef<[u8]> for Charged {
+impl<Guard> AsRef<[u8]> for Guarded<Guard> {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }

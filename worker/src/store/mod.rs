@@ -7,7 +7,7 @@
 
 #[allow(unsafe_code)]
 mod allocator;
-mod budget;
+
 mod chunks;
 mod compression;
 mod folder;
@@ -24,21 +24,24 @@ use overhand_buffer::Frame;
 use overhand_gpu::Gpu;
 use overhand_net::Registry;
 use overhand_protocol::peer::Chunk;
-use overhand_protocol::{Failure, TaskId};
+use overhand_protocol::{Failure, TaskId, code};
+use overhand_table::TemporaryFile;
 
 use self::allocator::Retention;
-pub use self::budget::Budget;
+
 use self::chunks::PartialBuffers;
 pub use self::folder::{NoRoom, SpillFolder};
 pub use self::memory::Charge;
-use self::memory::Memory;
+use self::memory::{Memory, attach};
 pub use self::reservations::Reservation;
 use self::reservations::Reservations;
 pub use self::results::Results;
 pub use self::spill::{SpillAddress, SpillFiles, Spilled, Spiller};
 pub use self::stored::Stored;
 use self::stored::Tier;
+pub use crate::core::Budget;
 use crate::errors::device_failure;
+use crate::limits::{OUTGOING_WAIT, RESULT_PART_BYTES};
 use crate::threads::ThreadPool;
 
 /// What a kept buffer costs in memory besides its bytes.
@@ -54,6 +57,8 @@ pub struct Store {
     /// A thread of its own, so that a spill never waits behind a task that waits for it.
     disk_thread: ThreadPool,
     incoming: Reservations,
+    /// What has been loaded from disk for a peer. It is apart, so that no reply waits for a request.
+    outgoing: Reservations,
     working: Reservations,
 }
 
@@ -78,6 +83,7 @@ impl Store {
             folder,
             disk_thread: ThreadPool::new("overhand-spill", 1)?,
             incoming: Reservations::new(budget.incoming_bytes),
+            outgoing: Reservations::new(budget.incoming_bytes),
             working: Reservations::new(budget.working_bytes),
         }))
     }
@@ -107,6 +113,42 @@ impl Store {
         self.incoming.reserve(bytes).await
     }
 
+    /// Room for a sender's next few frames of about this size, as far as there is any to spare.
+    pub fn reserve_window(&self, frame_bytes: u64) -> Reservation {
+        self.incoming.reserve_window(frame_bytes)
+    }
+
+    /// More room for a task that is under way, if that is free now.
+    pub fn try_reserve_working(&self, bytes: u64) -> Option<Reservation> {
+        self.working.try_reserve(bytes)
+    }
+
+    /// Waits for room to load a task's inputs. What the tasks' share cannot hold must be free in the store's.
+    pub async fn reserve_inputs(
+        &self,
+        bytes: u64,
+    ) -> Result<(Reservation, Option<Charge>), Failure> {
+        // A task that is alone also has what is left for rounding, which a few large buffers do not need.
+        let alone =
+            self.budget.working_bytes + (self.budget.working_bytes + self.budget.kept_bytes) / 3;
+        let reservation = self.working.reserve(bytes).await;
+        if bytes <= alone {
+            return Ok((reservation, None));
+        }
+        let what = format!(
+            "a task's inputs of {bytes} bytes are too large for the worker's memory; raise --memory-limit"
+        );
+        let charge =
+            self.memory.charge(bytes - alone).ok_or_else(|| Failure::new(code::TOO_LARGE, what))?;
+        Ok((reservation, Some(charge)))
+    }
+
+    /// A spill file for a task's own use, which counts against the limit like any other.
+    pub fn temporary_file(&self) -> Result<Arc<dyn TemporaryFile>, Failure> {
+        allocator::shorten_retention(Retention::Zero);
+        Ok(self.folder.create_file(false)?)
+    }
+
     /// Waits for room for a task's reader, writer, sort or join.
     pub async fn reserve_working(&self, bytes: usize) -> Reservation {
         self.working.reserve(bytes as u64).await
@@ -122,10 +164,17 @@ impl Store {
         &self.disk_thread
     }
 
-    pub async fn load_all(&self, buffers: Vec<Stored>) -> Result<Vec<Bytes>, Failure> {
-        let is_quick = buffers.iter().all(Stored::is_in_memory);
-        let load = move || buffers.iter().map(Stored::load).collect();
-        if is_quick { load() } else { self.disk_thread.run(load).await }
+    /// Loads buffers for a peer, once there is room for them until they have been sent.
+    pub async fn load_to_send(&self, buffers: Vec<Stored>) -> Result<Vec<Bytes>, Failure> {
+        let bytes = buffers.iter().map(Stored::loading_bytes).sum();
+        let load = move || buffers.iter().map(Stored::load).collect::<Result<Vec<_>, _>>();
+        if bytes == 0 {
+            return load();
+        }
+        let room =
+            Arc::new(overhand_rt::timeout(OUTGOING_WAIT, self.outgoing.reserve(bytes)).await);
+        let loaded = self.disk_thread.run(load).await?;
+        Ok(loaded.into_iter().map(|bytes| attach(bytes, room.clone())).collect())
     }
 
     /// Drops the copies that senders keep, if their disk is nearly full. It may wait for the disk.
@@ -154,7 +203,7 @@ impl JobStore {
     pub fn new(store: Arc<Store>) -> Arc<Self> {
         let spiller = Spiller::new(store.folder.clone());
         let copies = Spiller::expendable(store.folder.clone());
-        let partial = PartialBuffers::new(store.budget.limit_bytes);
+        let partial = PartialBuffers::new(store.budget.limit_bytes, store.memory.clone());
         Arc::new(Self { store, spiller, copies, partial })
     }
 
@@ -183,15 +232,31 @@ impl JobStore {
         }
     }
 
-    /// Keeps a buffer as one part.
-    pub async fn keep_whole(self: &Arc<Self>, bytes: Bytes) -> Result<Stored, Failure> {
+    /// Keeps a result, or a part of one.
+    pub async fn keep_result(self: &Arc<Self>, bytes: Bytes) -> Result<Stored, Failure> {
         let len = bytes.len();
-        Ok(self.keep(Frame::Host(bytes), vec![len]).await?.remove(0))
+        match self.keep_in_memory(bytes, &[len]) {
+            Ok(kept) => Ok(Stored::joined(kept)),
+            Err(bytes) => {
+                let this = self.clone();
+                self.store.disk_thread.run(move || this.keep_result_blocking(bytes)).await
+            }
+        }
     }
 
-    /// Like [`keep`](Self::keep), for a thread that may wait for the disk.
-    pub fn keep_blocking(&self, bytes: Bytes, lengths: &[usize]) -> Result<Vec<Stored>, NoRoom> {
-        self.keep_with(&self.spiller, bytes, lengths)
+    /// Like [`keep_result`](Self::keep_result), for a thread that may wait for the disk.
+    pub fn keep_result_blocking(&self, bytes: Bytes) -> Result<Stored, Failure> {
+        let len = bytes.len();
+        let mut parts = Vec::new();
+        match self.keep_in_memory(bytes, &[len]) {
+            Ok(kept) => parts = kept,
+            Err(bytes) => {
+                for part in bytes.chunks(RESULT_PART_BYTES) {
+                    parts.extend(keep_on_disk(&self.spiller, part, &[part.len()])?);
+                }
+            }
+        }
+        Ok(Stored::joined(parts))
     }
 
     /// A spiller with files apart from the job's other buffers, for [`keep_with`](Self::keep_with).
@@ -199,7 +264,7 @@ impl JobStore {
         self.spiller.with_own_files()
     }
 
-    /// Like [`keep_blocking`](Self::keep_blocking), and what is spilled goes to this spiller's files.
+    /// Like [`keep`](Self::keep), for a thread that may wait for the disk, and with its own spiller.
     pub fn keep_with(
         &self,
         spiller: &Spiller,
@@ -227,7 +292,7 @@ impl JobStore {
     fn keep_in_memory(&self, bytes: Bytes, lengths: &[usize]) -> Result<Vec<Stored>, Bytes> {
         let cost = bytes.len() as u64 + OVERHEAD_BYTES * lengths.len() as u64;
         let Some(charge) = self.store.memory.charge(cost) else { return Err(bytes) };
-        let mut bytes = charge.attach(bytes);
+        let mut bytes = attach(bytes, charge);
         Ok(lengths.iter().map(|len| Stored(Tier::Memory(bytes.split_to(*len)))).collect())
     }
 
@@ -254,8 +319,13 @@ impl JobStore {
         chunk: &Chunk,
         bytes: &Bytes,
     ) -> Result<Option<Stored>, Failure> {
-        let Some(whole) = self.partial.add(chunk, bytes)? else { return Ok(None) };
-        self.keep_whole(whole).await.map(Some)
+        if bytes.len() as u64 == chunk.total {
+            return self.keep_result(bytes.clone()).await.map(Some);
+        }
+        if !self.partial.copy(chunk, bytes)? {
+            self.partial.add(chunk, self.keep_result(bytes.clone()).await?);
+        }
+        Ok(self.partial.take_if_whole(chunk.task))
     }
 
     /// Frees what has come of a scattered buffer that is not whole, and refuses the rest.

@@ -1,8 +1,10 @@
 //! A buffer that the store has taken in.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
-use overhand_buffer::DeviceBuffer;
-use overhand_protocol::Failure;
+use overhand_buffer::{BufferMut, DeviceBuffer};
+use overhand_protocol::{Failure, code};
 
 use super::spill::Spilled;
 use crate::errors::device_failure;
@@ -17,14 +19,38 @@ pub(super) enum Tier {
     Device(DeviceBuffer),
     Memory(Bytes),
     Disk(Spilled),
+    /// A large result, so that it can be written and read without being in memory whole.
+    Parts(Arc<[Stored]>),
 }
 
 impl Stored {
+    /// One buffer of these consecutive parts.
+    pub fn joined(parts: Vec<Stored>) -> Self {
+        match &parts[..] {
+            [only] => only.clone(),
+            _ => Self(Tier::Parts(parts.iter().flat_map(Self::parts).cloned().collect())),
+        }
+    }
+
+    /// What can be loaded on its own, in order.
+    pub fn parts(&self) -> &[Stored] {
+        match &self.0 {
+            Tier::Parts(parts) => parts,
+            _ => std::slice::from_ref(self),
+        }
+    }
+
+    /// The memory that [`load`](Self::load) takes.
+    pub fn loading_bytes(&self) -> u64 {
+        if self.is_in_memory() { 0 } else { self.len() as u64 }
+    }
+
     pub fn len(&self) -> usize {
         match &self.0 {
             Tier::Device(buffer) => buffer.len(),
             Tier::Memory(bytes) => bytes.len(),
             Tier::Disk(spilled) => spilled.len(),
+            Tier::Parts(parts) => parts.iter().map(Self::len).sum(),
         }
     }
 
@@ -48,6 +74,16 @@ impl Stored {
             }
             Tier::Memory(bytes) => Ok(bytes.clone()),
             Tier::Disk(spilled) => spilled.read(),
+            Tier::Parts(parts) => {
+                let mut whole = BufferMut::new(self.len())
+                    .map_err(|error| Failure::new(code::NO_ROOM, error))?;
+                let mut end = 0;
+                for part in parts.iter() {
+                    whole[end..][..part.len()].copy_from_slice(&part.load()?);
+                    end += part.len();
+                }
+                Ok(whole.freeze())
+            }
         }
     }
 }

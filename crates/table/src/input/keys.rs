@@ -10,7 +10,7 @@ use arrow_schema::DataType;
 use super::source::{Footer, Kind, Source};
 use super::text::{amount, shown};
 use crate::limits::MIN_BATCH_BYTES;
-use crate::{Batches, Piece, Result};
+use crate::{Batches, Piece, Result, workspace};
 
 /// The pieces whose first rows show whether a key of text holds numbers.
 const SAMPLED_PIECES: usize = 8;
@@ -74,7 +74,7 @@ impl Source {
 
     fn read_column(&self, piece: &Piece, column: usize) -> Result<Batches> {
         let schema = self.schema.plain().project(&[column])?;
-        self.read_columns(piece, Arc::new(schema), MIN_BATCH_BYTES)
+        self.read_columns(piece, Arc::new(schema), MIN_BATCH_BYTES, workspace::unlimited())
     }
 }
 

@@ -243,5 +243,6 @@ fn listed_by_hugging_face(path: &Path) -> Option<Vec<String>> {
 fn is_empty_parquet(path: &Path) -> bool {
     StoredFile::find(path)
         .and_then(|file| ParquetFile::open(&file))
-        .is_ok_and(|file| file.units(&|_| false).iter().all(|unit| unit.rows == 0))
+        .and_then(|file| file.units(&|_| false))
+        .is_ok_and(|units| units.iter().all(|unit| unit.rows == 0))
 }

@@ -1,6 +1,6 @@
 //! Reads a piece of any format, and gives its rows the job's schema.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -11,9 +11,12 @@ use super::find::folder_values;
 use super::parquet::TimeChoices;
 use super::source::{Footer, Kind, Source};
 use super::text;
-use crate::piece::{NextBatch, Piece, batch_bytes_for};
+use crate::cut::{Cutter, batch_bytes, join_slices, least_bytes};
+use crate::limits::MAX_READ_BYTES;
+use crate::piece::{BatchSize, NextRows, Piece, Rows, batch_bytes_for};
 use crate::schema::{convert, pandas, plain_type, retype, uuids_as_text};
 use crate::storage::StoredFile;
+use crate::workspace::{self, Workspace};
 use crate::{Error, ErrorKind, Result};
 
 /// Where a file has one of the job's columns.
@@ -35,7 +38,12 @@ enum Origin {
 impl Source {
     /// Reads a piece, in batches sized for a scatter into `partitions`.
     pub fn read(&self, piece: &Piece, partitions: u32) -> Result<Batches> {
-        self.read_columns(piece, self.schema.plain().clone(), batch_bytes_for(partitions))
+        self.read_columns(
+            piece,
+            self.schema.plain().clone(),
+            batch_bytes_for(partitions),
+            workspace::unlimited(),
+        )
     }
 
     /// Reads only the columns of `schema`, which is a part of the plain one.
@@ -44,13 +52,25 @@ impl Source {
         piece: &Piece,
         schema: SchemaRef,
         batch_bytes: u64,
+        workspace: Arc<dyn Workspace>,
     ) -> Result<Batches> {
         let malformed = || ErrorKind::Internal.says("a piece names no file");
         let input = self.files.get(piece.file).ok_or_else(malformed)?;
         let file = &input.file;
         let unit = &piece.unit;
         file.check()?;
-        let batch_rows = piece.rows_per_read(batch_bytes);
+        let folders = folder_values(&self.root, &file.path);
+        let mut size = BatchSize {
+            rows: piece.rows_per_read(batch_bytes),
+            bytes: batch_bytes.min(MAX_READ_BYTES),
+        };
+        // Nulls and the names of folders take room in a batch, and none in the file.
+        let nulls = schema.fields().iter().map(|field| least_bytes(field.data_type()));
+        let names = folders.iter().map(|(_, value)| value.as_ref().map_or(0, |value| value.len()));
+        let least_row = nulls.chain(names).fold(1, usize::saturating_add);
+        size.rows = size.rows.min(size.most_bytes() as usize / least_row).max(1);
+        workspace.require_row(least_row as u64, &file.path)?;
+
         let aliases = &self.spelling.aliases;
         let mut wanted = HashMap::<&String, &Field>::from_iter(
             schema.fields().iter().map(|field| (field.name(), &**field)),
@@ -74,7 +94,10 @@ impl Source {
                 let fields = Vec::from_iter(fields);
                 let stored = Arc::new(Schema::new(fields.clone()));
                 let form = (layout.clone(), self.spelling.clone());
-                (text::read(file, form, piece, stored, batch_rows)?, fields)
+                workspace.require(unit.held_bytes, &file.path, || {
+                    format!("a row of about {} bytes", unit.held_bytes / 4)
+                })?;
+                (text::read(file, form, piece, stored, size.rows)?, fields)
             }
             _ => match self.footer(piece.file, input)? {
                 Footer::Parquet(footer) => {
@@ -83,17 +106,25 @@ impl Source {
                         retyped: fields.iter().map(|field| is_retyped(field)).collect(),
                         spark_zone: self.spelling.spark_zone.as_ref(),
                     };
-                    (footer.read(unit.span.clone(), &columns, batch_rows, choices)?, fields)
+                    (
+                        footer.read(
+                            unit.span.clone(),
+                            &columns,
+                            size,
+                            choices,
+                            workspace.clone(),
+                        )?,
+                        fields,
+                    )
                 }
                 Footer::Arrow(footer) => {
                     let (columns, fields) = present(&footer.schema);
-                    (footer.read(unit.span.clone(), columns, batch_rows)?, fields)
+                    (footer.read(unit.span.clone(), columns, size, workspace.clone())?, fields)
                 }
             },
         };
         let names = fields.iter().map(|field| aliases.resolve(field.name()));
         let places = HashMap::<&String, usize>::from_iter(names.zip(0..));
-        let folders = folder_values(&self.root, &file.path);
         let folders = HashMap::<_, _>::from_iter(
             folders.iter().map(|(key, value)| (aliases.resolve(key), value)),
         );
@@ -122,9 +153,18 @@ impl Source {
                     .map_or(Origin::Nowhere, |range| Origin::Range(range.start, range.step))),
             }
         });
-        let (origins, rows_left, rows_before) =
-            (origins.collect::<Result<_>>()?, unit.rows, piece.lines_before);
-        Ok(Batches { file: file.clone(), reader, schema, origins, rows_left, rows_before })
+        Ok(Batches {
+            file: file.clone(),
+            reader,
+            origins: origins.collect::<Result<_>>()?,
+            schema,
+            rows_left: unit.rows,
+            rows_before: piece.lines_before,
+            size,
+            cutter: Cutter::new(size.most_bytes() as usize),
+            cut: VecDeque::new(),
+            workspace,
+        })
     }
 
     fn folder_column(
@@ -155,28 +195,57 @@ impl Source {
 /// The rows of a piece, in the job's plain schema.
 pub struct Batches {
     file: StoredFile,
-    reader: NextBatch,
+    reader: NextRows,
     schema: SchemaRef,
     origins: Vec<Origin>,
     rows_left: u64,
     rows_before: u64,
+    size: BatchSize,
+    cutter: Cutter,
+    /// The batches that are ready.
+    cut: VecDeque<RecordBatch>,
+    workspace: Arc<dyn Workspace>,
 }
 
 impl Batches {
     /// The next batch. The end comes only after all promised rows, from a file that is unchanged.
     pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        let read = (self.reader)();
+        let read = self.read_until_cut();
         // A file that is rewritten under the reader looks damaged, or worse, does not.
         self.file.check()?;
-        let read = read?;
-        let rows = read.as_ref().map_or(0, RecordBatch::num_rows) as u64;
-        if rows > self.rows_left || read.is_none() && self.rows_left > 0 {
-            let what = "is damaged: it does not hold the number of rows that it says";
-            return Err(ErrorKind::InputDamaged.at(&self.file.path, what));
+        read?;
+        let Some(batch) = self.cut.pop_front() else { return Ok(None) };
+        if batch_bytes(&batch) as u64 > self.size.most_bytes() {
+            let last_row = batch.slice(batch.num_rows() - 1, 1);
+            self.workspace.require_row(batch_bytes(&last_row) as u64, &self.file.path)?;
         }
-        let batch = read.map(|batch| self.conform(&batch)).transpose()?;
-        (self.rows_left, self.rows_before) = (self.rows_left - rows, self.rows_before + rows);
-        Ok(batch)
+        Ok(Some(batch))
+    }
+
+    /// Reads until a batch is ready, or the piece has ended.
+    fn read_until_cut(&mut self) -> Result<()> {
+        let mut has_ended = false;
+        while self.cut.is_empty() && !has_ended {
+            let read = (self.reader)()?;
+            has_ended = read.is_none();
+            let rows = read.as_ref().map_or(0, |read| read.batch.num_rows()) as u64;
+            if rows > self.rows_left || has_ended && self.rows_left > 0 {
+                let what = "is damaged: it does not hold the number of rows that it says";
+                return Err(ErrorKind::InputDamaged.at(&self.file.path, what));
+            }
+            let batch = read.as_ref().map(|read| self.conform(&read.batch)).transpose()?;
+            self.rows_left -= rows;
+            self.rows_before += rows;
+            let mut keep =
+                |slices: &[RecordBatch]| join_slices(slices).map(|batch| self.cut.push_back(batch));
+            if let Some(batch) = batch {
+                self.cutter.push(&batch, &mut keep)?;
+            }
+            if read.is_none_or(|Rows { ends_batch, .. }| ends_batch) {
+                self.cutter.flush(&mut keep)?;
+            }
+        }
+        Ok(())
     }
 
     fn conform(&self, batch: &RecordBatch) -> Result<RecordBatch> {

@@ -151,7 +151,7 @@ impl Survey<'_> {
                     Kind::Parquet,
                     file.declared().clone(),
                     categories,
-                    file.units(self.wanted),
+                    file.units(self.wanted)?,
                 )
             }
             Some(InputFormat::Arrow) => {

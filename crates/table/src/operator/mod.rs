@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use self::join::JoinColumns;
 pub use self::operands::{Memory, Operand, Operands};
+pub use self::runs::Runs;
 use crate::scratch::{Block, Scratch};
 use crate::{Counts, Result, Sink, TableSchema};
 

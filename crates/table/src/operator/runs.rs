@@ -6,7 +6,7 @@ use arrow_schema::SchemaRef;
 use arrow_select::concat::concat_batches;
 use arrow_select::interleave::interleave_record_batch;
 
-use crate::cut::Cutter;
+use crate::cut::{Cutter, overhead_bytes};
 use crate::limits::{GATHER_BYTES, MIN_BLOCK_BYTES, RUNS_AT_ONCE};
 use crate::scratch::{Block, Scratch, keep_parcel, whole, working_bytes};
 use crate::{Result, Sink, scatter};
@@ -36,6 +36,8 @@ impl<'a> Runs<'a> {
     /// Adds the run that `produce` writes, in order.
     pub fn add(&mut self, produce: impl FnOnce(Sink<'_>) -> Result<()>) -> Result<()> {
         let block_bytes = self.scratch.memory_bytes() / (4 * RUNS_AT_ONCE);
+        // Each block costs time for each of its columns.
+        let block_bytes = block_bytes.max(overhead_bytes(self.schema.fields()));
         let mut cutter = Cutter::new(block_bytes.clamp(MIN_BLOCK_BYTES, GATHER_BYTES));
         let mut run = Vec::new();
         let mut keep = |slices: &[RecordBatch]| {
@@ -69,7 +71,7 @@ impl<'a> Runs<'a> {
         let (mut groups, mut group, mut used) = (Vec::new(), Vec::new(), 0);
         for run in std::mem::take(&mut self.runs) {
             let costs = run.chunks(1).map(|block| working_bytes(&self.schema, block));
-            let bytes = costs.max().unwrap_or(0);
+            let bytes = costs.max().unwrap_or(0) + overhead_bytes(self.schema.fields());
             if used + bytes > self.scratch.memory_bytes() && group.len() >= 2 {
                 groups.push(std::mem::take(&mut group));
                 used = 0;

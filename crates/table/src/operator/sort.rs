@@ -6,8 +6,8 @@ use arrow_select::take::take_record_batch;
 
 use super::operands::{Memory, Operands};
 use super::runs::Runs;
+use crate::cut::output_rows;
 use crate::keys::prefix;
-use crate::limits::output_rows;
 use crate::scratch::{Block, Scratch, chunks, whole, working_bytes};
 use crate::{Result, Sink};
 

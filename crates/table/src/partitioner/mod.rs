@@ -5,7 +5,7 @@ mod range;
 use arrow_array::{ArrayRef, RecordBatch};
 use serde::{Deserialize, Serialize};
 
-pub use self::range::{RangePartitioner, bounds};
+pub use self::range::{RangePartitioner, put_rank, ranks};
 use crate::keys::Keys;
 use crate::{Parcel, Result, hash};
 

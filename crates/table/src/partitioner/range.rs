@@ -6,7 +6,7 @@
 use arrow_array::{ArrayRef, UInt32Array};
 use arrow_row::Rows;
 use arrow_select::take::take;
-use bytes::{Buf, BufMut, Bytes};
+use bytes::{Buf, BufMut};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
@@ -53,30 +53,17 @@ impl RangePartitioner {
 }
 
 /// Appends to a list of ranks, each of which follows its length.
-fn put_rank(list: &mut Vec<u8>, rank: &[u8]) {
+pub fn put_rank(list: &mut Vec<u8>, rank: &[u8]) {
     let rank = &rank[..rank.len().min(MAX_RANK_BYTES)];
     list.put_u16_le(rank.len() as u16);
     list.put_slice(rank);
 }
 
-fn ranks(mut list: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub fn ranks(mut list: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         let len = list.try_get_u16_le().ok()?;
         list.split_off(..usize::from(len))
     })
-}
-
-/// The ranks at which the second and each later partition begin.
-pub fn bounds(samples: &[Bytes], partitions: u32) -> Bytes {
-    let mut sampled = Vec::from_iter(samples.iter().flat_map(|sample| ranks(sample)));
-    sampled.sort_unstable();
-    let mut list = Vec::new();
-    for partition in 1..partitions as usize {
-        if let Some(rank) = sampled.get(partition * sampled.len() / partitions as usize) {
-            put_rank(&mut list, rank);
-        }
-    }
-    list.into()
 }
 
 /// The partition of each row, of which the first is at `position` in the input.

@@ -1,13 +1,17 @@
 //! The steps of a merge whose small side goes whole to every worker.
 
-use bytes::{Buf, BufMut, Bytes};
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
 
 use super::TablePlan;
 use crate::error::malformed;
+use crate::limits::MIN_BATCH_BYTES;
 use crate::operator::Operator;
 use crate::operator::join::{Indexed, Joiner};
+use crate::records::{Records, WriteRecords};
 use crate::scratch::{Block, Scratch, working_bytes};
-use crate::{Counts, Piece, Result, Sink, scatter};
+use crate::{Counts, Piece, Result, Sink, Workspace, scatter, workspace};
 
 /// The small side, ready for the other to be streamed against.
 pub struct Broadcast {
@@ -23,18 +27,51 @@ impl TablePlan {
 
     /// Reads a piece of the broadcast side: a shard for each batch, after its rows and its length.
     pub fn load(&self, piece: &Piece) -> Result<Bytes> {
-        let side = self.stage.side(self.broadcast_side().ok_or_else(malformed)?)?;
-        let mut batches = side.source.files()?.read(piece, 1)?;
         let mut loaded = Vec::new();
-        while let Some(batch) = batches.next_batch()? {
-            for parcel in scatter(&batch, vec![0; batch.num_rows()], &[0])? {
-                loaded.put_u32_le(batch.num_rows() as u32);
-                loaded.put_u64_le(parcel.frame.len() as u64);
-                loaded.put_slice(&parcel.frame);
-            }
-        }
-        loaded.shrink_to_fit();
+        self.load_in(workspace::unlimited(), piece, &mut |bytes| {
+            loaded.extend_from_slice(bytes);
+            Ok(())
+        })?;
         Ok(loaded.into())
+    }
+
+    /// [`load`](Self::load), within a workspace.
+    #[doc(hidden)]
+    pub fn load_in(
+        &self,
+        workspace: Arc<dyn Workspace>,
+        piece: &Piece,
+        write: WriteRecords<'_>,
+    ) -> Result<()> {
+        let side = self.broadcast_side().ok_or_else(malformed)?;
+        self.read_into(workspace, side, piece, &mut |batch| {
+            for parcel in scatter(batch, vec![0; batch.num_rows()], &[0])? {
+                write(&(batch.num_rows() as u32).to_le_bytes())?;
+                write(&(parcel.frame.len() as u64).to_le_bytes())?;
+                write(&parcel.frame)?;
+            }
+            Ok(())
+        })
+    }
+
+    fn read_into(
+        &self,
+        workspace: Arc<dyn Workspace>,
+        side: usize,
+        piece: &Piece,
+        sink: Sink<'_>,
+    ) -> Result<()> {
+        let source = self.stage.side(side)?.source.files()?;
+        let mut batches = source.read_columns(
+            piece,
+            source.schema.plain().clone(),
+            MIN_BATCH_BYTES,
+            workspace,
+        )?;
+        while let Some(batch) = batches.next_batch()? {
+            sink(&batch)?;
+        }
+        Ok(())
     }
 
     /// Takes in all that [`load`](Self::load) gave. It is indexed now if `reserve` grants the
@@ -47,15 +84,12 @@ impl TablePlan {
     ) -> Result<Broadcast> {
         let side = self.broadcast_side().ok_or_else(malformed)?;
         let mut blocks = Vec::new();
-        while let Some(mut piece) = loaded.next().transpose()? {
-            while let Ok(rows) = piece.try_get_u32_le() {
-                let bytes = piece.try_get_u64_le().ok().filter(|len| *len <= piece.len() as u64);
-                let bytes = bytes.ok_or_else(malformed)? as usize;
-                // A copy, or each shard would hold its whole piece.
-                let kept =
-                    scratch.keep(Bytes::copy_from_slice(&piece.split_to(bytes)), &[bytes])?;
-                blocks.extend(kept.into_iter().map(|load| Block { rows, bytes, load }));
-            }
+        let mut loaded = Records::new(loaded);
+        while loaded.has_more()? {
+            let rows = loaded.take(4)?.get_u32_le();
+            let bytes = loaded.take(8)?.get_u64_le() as usize;
+            let kept = scratch.keep(loaded.take(bytes)?, &[bytes])?;
+            blocks.extend(kept.into_iter().map(|load| Block { rows, bytes, load }));
         }
         let granted = reserve(working_bytes(self.stage.operands().schema(side)?, &blocks));
         Ok(Broadcast {
@@ -73,15 +107,22 @@ impl TablePlan {
         scratch: &dyn Scratch,
         sink: Sink<'_>,
     ) -> Result<(Counts, Bytes)> {
+        self.probe_in(workspace::unlimited(), small, pieces, scratch, sink)
+    }
+
+    /// [`probe`](Self::probe), within a workspace.
+    #[doc(hidden)]
+    pub fn probe_in(
+        &self,
+        workspace: Arc<dyn Workspace>,
+        small: &Broadcast,
+        pieces: &[Piece],
+        scratch: &dyn Scratch,
+        sink: Sink<'_>,
+    ) -> Result<(Counts, Bytes)> {
         let side = 1 - small.side;
         let read = |sink: Sink<'_>| {
-            for piece in pieces {
-                let mut batches = self.stage.side(side)?.source.files()?.read(piece, 1)?;
-                while let Some(batch) = batches.next_batch()? {
-                    sink(&batch)?;
-                }
-            }
-            Ok(())
+            pieces.iter().try_for_each(|piece| self.read_into(workspace.clone(), side, piece, sink))
         };
         let indexed = match &small.indexed {
             Indexed::Blocks(blocks) => {

@@ -1,7 +1,6 @@
 //! Divides a bin's rows into its partitions, in their order.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
@@ -11,10 +10,13 @@ use bytes::Bytes;
 
 use super::TablePlan;
 use super::bins::with_places;
+use crate::Result;
 use crate::error::malformed;
 use crate::limits::{DIVIDED_BLOCK_BYTES, MAX_READ_BYTES};
-use crate::scratch::{Block, Loader, Scratch, chunks, keep_parcel, whole, working_bytes};
-use crate::{Result, scatter};
+use crate::scratch::{
+    Block, Loader, OwnMemory, Scratch, chunks, keep_parcel, whole, working_bytes,
+};
+use crate::shard::scatter_in_steps;
 
 /// The blocks of each side, in input order.
 type Sides = [Vec<Block>; 2];
@@ -109,8 +111,8 @@ impl Divider<'_> {
                 if width == 1 {
                     batch.remove_column(batch.num_columns() - 1);
                 }
-                for parcel in scatter(&batch, targets, &vec![0; count])? {
-                    for (range, block) in keep_parcel(keeper, parcel)? {
+                for parcel in scatter_in_steps(&batch, &targets, &vec![0; count]) {
+                    for (range, block) in keep_parcel(keeper, parcel?)? {
                         ranges[range][side].push(block);
                     }
                 }
@@ -126,20 +128,6 @@ fn range_of_each_row(batch: &RecordBatch, places: &Range<u32>, width: u32) -> Re
         return Err(malformed());
     }
     Ok(found.iter().map(|place| (place.cast_unsigned() - places.start) / width).collect())
-}
-
-/// Keeps buffers in the memory that the task has reserved.
-struct OwnMemory;
-
-impl Scratch for OwnMemory {
-    fn memory_bytes(&self) -> usize {
-        0
-    }
-
-    fn keep(&self, mut buffer: Bytes, lengths: &[usize]) -> Result<Vec<Loader>> {
-        let parts = lengths.iter().map(|len| buffer.split_to(*len));
-        Ok(parts.map(|part| Arc::new(move || Ok(part.clone())) as Loader).collect())
-    }
 }
 
 /// A task's scratch, without the memory that its divided bin takes.

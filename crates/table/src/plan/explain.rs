@@ -8,7 +8,7 @@ use super::planner::Planned;
 use super::stage::Stage;
 use crate::limits::{EXPLAINED_PIECES, EXPLAINED_ROWS};
 use crate::partitioner::Partitioner;
-use crate::{Result, hash};
+use crate::{Result, hash, workspace};
 
 /// A column, for people.
 #[derive(Debug, Serialize)]
@@ -129,7 +129,9 @@ impl Planned {
                 continue;
             }
             let side = plan.stage.side(plan.side_of(number))?;
-            let Some(batch) = side.read_keys(piece)?.next_batch()? else { continue };
+            let Some(batch) = side.read_keys(piece, workspace::unlimited())?.next_batch()? else {
+                continue;
+            };
             let step = batch.num_rows().div_ceil(EXPLAINED_ROWS);
             let rows = arrow_array::UInt32Array::from_iter_values(
                 (0..batch.num_rows()).step_by(step).map(|row| {

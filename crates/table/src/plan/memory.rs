@@ -1,16 +1,24 @@
 //! The memory that a plan's steps reserve before they start.
 
 use super::TablePlan;
-use crate::limits::{MAX_CHUNK_BYTES, STREAM_BYTES, WRITER_BYTES};
+use crate::limits::{MAX_CHUNK_BYTES, ROW_COPIES, STREAM_BYTES, WRITER_BYTES};
 use crate::operator::Memory;
 use crate::{Block, Piece};
 
 impl TablePlan {
     /// About the memory that it takes to read and split a piece.
     pub fn reading_bytes(&self, piece: &Piece) -> usize {
+        let (batches, reader) = self.reading_shares(piece);
+        batches + reader
+    }
+
+    /// That memory as its two shares: for the batches, and for the reader's [`Workspace`](crate::Workspace).
+    #[doc(hidden)]
+    pub fn reading_shares(&self, piece: &Piece) -> (usize, usize) {
         let columns =
             self.stage.sides.iter().map(|side| side.source.schema().plain().fields().len());
-        piece.reading_bytes(columns.max().unwrap_or(0), self.stage.bins.batch_bytes())
+        let reader = piece.reader_bytes(columns.max().unwrap_or(0));
+        (piece.batches_bytes(self.stage.bins.batch_bytes()) as usize, reader as usize)
     }
 
     /// The memory that [`assemble`](Self::assemble) and a writer need, and the scratch memory that
@@ -19,10 +27,15 @@ impl TablePlan {
         // An operator then works beside the divided bin, on a part of it.
         let dividing =
             if self.stage.bins.need_dividing() { self.dividing_bytes(sides) / 2 * 3 } else { 0 };
+
+        let largest =
+            sides.iter().flatten().map(|block| block.bytes / block.rows.max(1) as usize).max();
+        let long_row = ROW_COPIES as usize * largest.unwrap_or(0);
         match self.stage.operator.memory(&self.stage.operands(), sides) {
-            Ok(Memory { needed, wanted }) => {
-                (needed.min(WRITER_BYTES + STREAM_BYTES), wanted.max(dividing).min(MAX_CHUNK_BYTES))
-            }
+            Ok(Memory { needed, wanted }) => (
+                needed.min(WRITER_BYTES + STREAM_BYTES) + long_row,
+                wanted.max(dividing).min(MAX_CHUNK_BYTES),
+            ),
             // The plan is malformed, which the assemble itself will say.
             Err(_) => (0, 0),
         }

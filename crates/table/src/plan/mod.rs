@@ -10,6 +10,7 @@ mod explain;
 mod memory;
 mod planner;
 mod query;
+mod sample;
 mod split;
 mod stage;
 mod step;

@@ -1,55 +1,62 @@
-//! The steps before an exchange: they read pieces, and say where each row goes.
+//! The step before an exchange: it reads a piece, and says where each row goes.
 
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use arrow_select::concat::concat_batches;
 use bytes::Bytes;
 
 use super::TablePlan;
-use crate::cut::batch_bytes;
-use crate::error::malformed;
+use crate::cut::{batch_bytes, join_slices, overhead_bytes};
 use crate::limits::MAX_READ_BYTES;
-use crate::partitioner::{self, Partitioner};
 use crate::piece::{NextBatch, most_rows};
-use crate::{Piece, Result, Routed};
+use crate::shard::most_rows_to_scatter;
+use crate::{Piece, Result, Routed, Workspace, workspace};
 
 /// Reads one piece.
 pub struct Splitter {
     plan: Arc<TablePlan>,
     side: usize,
+    workspace: Arc<dyn Workspace>,
     next_read: NextBatch,
     /// The pieces that were joined to the first, and have yet to be opened.
     unopened: std::vec::IntoIter<Piece>,
-    /// Whether a batch may be made of several reads.
-    joins_reads: bool,
+    empty_batch: GrowingBatch,
+    /// What is left of a batch that had too many rows to be cut at once.
+    rest: Option<RecordBatch>,
     /// The place of the next row in its side's input.
     position: u64,
     bounds: Bytes,
 }
 
+/// Decides how many reads are joined into one batch.
+#[derive(Clone, Copy)]
+struct GrowingBatch {
+    most_bytes: u64,
+    /// The plan counts on reads being joined. Otherwise only small ones are worth the copy.
+    is_planned: bool,
+    bytes: u64,
+    rows: u64,
+}
+
+impl GrowingBatch {
+    fn of(plan: &TablePlan, piece: &Piece) -> Self {
+        let most_bytes = plan.stage.bins.batch_bytes();
+        let is_planned = most_bytes > MAX_READ_BYTES || !piece.joined.is_empty();
+        Self { most_bytes, is_planned, bytes: 0, rows: 0 }
+    }
+
+    /// Adds a read, and says whether another like it should follow.
+    fn add(&mut self, rows: u64, bytes: u64) -> bool {
+        self.rows += rows;
+        self.bytes += bytes;
+        let is_worth_joining = self.is_planned || bytes < self.most_bytes / 4;
+        is_worth_joining
+            && self.bytes + bytes <= self.most_bytes
+            && self.rows < most_rows(self.most_bytes)
+    }
+}
+
 impl TablePlan {
-    /// The ranks of some of a piece's rows. Which ones depends on the input alone.
-    pub fn sample(&self, piece: &Piece) -> Result<Bytes> {
-        let Partitioner::Range(ranges) = &self.stage.partitioner else { return Err(malformed()) };
-        let keys = &self.stage.keys;
-        let mut sample = Vec::new();
-        let mut position = piece.first_row;
-        for stretch in piece.stretches() {
-            let mut batches = self.stage.side(0)?.read_keys(stretch)?;
-            while let Some(batch) = batches.next_batch()? {
-                ranges.sample(keys, &keys.extract_all(&batch)?, position, &mut sample)?;
-                position += batch.num_rows() as u64;
-            }
-        }
-        Ok(sample.into())
-    }
-
-    /// The ranks at which the second and each later partition begin.
-    pub fn bounds(&self, samples: &[Bytes]) -> Bytes {
-        partitioner::bounds(samples, self.partitions())
-    }
-
     /// Starts to read piece number `number`. Its `input` is a sort's bounds, or a piece that no file holds.
     pub fn split(
         self: &Arc<Self>,
@@ -57,25 +64,69 @@ impl TablePlan {
         piece: &Piece,
         input: Option<Bytes>,
     ) -> Result<Splitter> {
+        self.split_in(workspace::unlimited(), number, piece, input)
+    }
+
+    /// [`split`](Self::split), within a workspace.
+    #[doc(hidden)]
+    pub fn split_in(
+        self: &Arc<Self>,
+        workspace: Arc<dyn Workspace>,
+        number: u32,
+        piece: &Piece,
+        input: Option<Bytes>,
+    ) -> Result<Splitter> {
         let side = self.side_of(number);
         let input = input.unwrap_or_default();
-        let batch_bytes = self.stage.bins.batch_bytes();
+        let source = &self.stage.side(side)?.source;
         Ok(Splitter {
             plan: self.clone(),
             side,
-            next_read: self.stage.side(side)?.source.read(piece, &input, batch_bytes)?,
+            next_read: source.read(
+                piece,
+                &input,
+                self.stage.bins.batch_bytes(),
+                workspace.clone(),
+            )?,
+            workspace,
             unopened: piece.joined.clone().into_iter(),
-            joins_reads: batch_bytes > MAX_READ_BYTES || !piece.joined.is_empty(),
+            empty_batch: GrowingBatch::of(self, piece),
+            rest: None,
             position: piece.first_row,
             bounds: input,
         })
+    }
+
+    /// The sizes of the batches that a split would make of a piece, if the estimates are exact.
+    #[doc(hidden)]
+    pub fn expected_batches(&self, piece: &Piece) -> Vec<u64> {
+        let empty = GrowingBatch::of(self, piece);
+        let mut batch = empty;
+        let mut sizes = Vec::new();
+        for stretch in piece.stretches() {
+            let all_rows = stretch.unit.rows;
+            let step = stretch.rows_per_read(empty.most_bytes);
+            for first in (0..all_rows).step_by(step) {
+                let rows = (all_rows - first).min(step as u64);
+                if !batch.add(rows, rows * stretch.unit.bytes / all_rows) {
+                    sizes.push(std::mem::replace(&mut batch, empty).bytes);
+                }
+            }
+        }
+        sizes.extend((batch.rows > 0).then_some(batch.bytes));
+        sizes
     }
 }
 
 impl Splitter {
     /// The next batch.
     pub fn next_rows(&mut self) -> Result<Option<Routed>> {
-        let Some(batch) = self.next_batch()? else { return Ok(None) };
+        let Some(mut batch) = self.next_batch()? else { return Ok(None) };
+        let most = most_rows_to_scatter(batch.schema_ref(), self.plan.bins() as usize);
+        if batch.num_rows() > most {
+            self.rest = Some(batch.slice(most, batch.num_rows() - most));
+            batch = batch.slice(0, most);
+        }
         let stage = &self.plan.stage;
         let key_values = stage.keys.extract(&batch, &stage.side(self.side)?.key_columns)?;
         let partitions = self.plan.partitions();
@@ -90,28 +141,22 @@ impl Splitter {
         stage.bins.route(Routed { batch, route }).map(Some)
     }
 
-    /// Joins reads for as long as one more like the last would fit in the batch.
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        if !self.joins_reads {
-            return self.read();
+        if self.rest.is_some() {
+            return Ok(self.rest.take());
         }
-        let most_bytes = self.plan.stage.bins.batch_bytes() as usize;
+        let mut batch = self.empty_batch;
         let mut reads = Vec::new();
-        let mut rows = 0;
-        let mut bytes = 0;
+        let mut overhead = 0;
         while let Some(read) = self.read()? {
-            let read_bytes = batch_bytes(&read);
-            rows += read.num_rows() as u64;
-            bytes += read_bytes;
+            let wants_more = batch.add(read.num_rows() as u64, batch_bytes(&read) as u64);
+            overhead += overhead_bytes(read.schema_ref().fields()) as u64;
             reads.push(read);
-            if bytes + read_bytes > most_bytes || rows >= most_rows(most_bytes as u64) {
+            if !wants_more || overhead > batch.most_bytes {
                 break;
             }
         }
-        match &reads[..] {
-            [] | [_] => Ok(reads.pop()),
-            [first, ..] => Ok(Some(concat_batches(first.schema_ref(), &reads)?)),
-        }
+        (!reads.is_empty()).then(|| join_slices(&reads)).transpose()
     }
 
     fn read(&mut self) -> Result<Option<RecordBatch>> {
@@ -122,7 +167,12 @@ impl Splitter {
             let Some(next) = self.unopened.next() else { return Ok(None) };
             let stage = &self.plan.stage;
             let source = &stage.side(self.side)?.source;
-            self.next_read = source.read(&next, &self.bounds, stage.bins.batch_bytes())?;
+            self.next_read = source.read(
+                &next,
+                &self.bounds,
+                stage.bins.batch_bytes(),
+                self.workspace.clone(),
+            )?;
         }
     }
 }

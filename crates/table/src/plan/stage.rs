@@ -1,5 +1,7 @@
 //! A stage: where rows come from, how they meet, what is done with them, and where they go.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +12,7 @@ use crate::limits::MIN_BATCH_BYTES;
 use crate::operator::{Operand, Operands, Operator};
 use crate::partitioner::Partitioner;
 use crate::piece::NextBatch;
-use crate::{OutputPlan, Piece, Result, Source, TableSchema, held};
+use crate::{OutputPlan, Piece, Result, Source, TableSchema, Workspace, held};
 
 /// One pass of a table's rows through the cluster.
 ///
@@ -85,9 +87,13 @@ impl Stage {
 
 impl Side {
     /// Reads only the key columns of a piece of files, in the keys' order.
-    pub fn read_keys(&self, piece: &Piece) -> Result<crate::Batches> {
+    pub fn read_keys(
+        &self,
+        piece: &Piece,
+        workspace: Arc<dyn Workspace>,
+    ) -> Result<crate::Batches> {
         let schema = self.source.schema().plain().project(&self.key_columns)?;
-        self.source.files()?.read_columns(piece, schema.into(), MIN_BATCH_BYTES)
+        self.source.files()?.read_columns(piece, schema.into(), MIN_BATCH_BYTES, workspace)
     }
 }
 
@@ -108,11 +114,21 @@ impl StageSource {
     }
 
     /// Reads a piece, in batches of up to about `batch_bytes`. A held piece is the `input`.
-    pub fn read(&self, piece: &Piece, input: &Bytes, batch_bytes: u64) -> Result<NextBatch> {
+    pub fn read(
+        &self,
+        piece: &Piece,
+        input: &Bytes,
+        batch_bytes: u64,
+        workspace: Arc<dyn Workspace>,
+    ) -> Result<NextBatch> {
         match self {
             Self::Files(source) => {
-                let mut batches =
-                    source.read_columns(piece, source.schema.plain().clone(), batch_bytes)?;
+                let mut batches = source.read_columns(
+                    piece,
+                    source.schema.plain().clone(),
+                    batch_bytes,
+                    workspace,
+                )?;
                 Ok(Box::new(move || batches.next_batch()))
             }
             Self::Held(schema) => held::read(schema.plain(), piece, input.clone(), batch_bytes),

@@ -4,6 +4,7 @@ mod gather;
 pub mod layout;
 mod parcel;
 mod scatter;
+mod steps;
 #[cfg(test)]
 mod tests;
 
@@ -12,3 +13,4 @@ pub(crate) use self::layout::varying_parts;
 pub use self::parcel::{Parcel, Shard};
 pub use self::scatter::scatter;
 pub(crate) use self::scatter::scatter_as;
+pub(crate) use self::steps::{most_rows_to_scatter, scatter_in_steps};

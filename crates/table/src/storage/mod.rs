@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 pub use self::interface::{
-    AcceptedPart, BAD_ROWS_ENDING, Commit, Entry, NewFile, OutputRules, bad_rows_path,
+    AcceptedPart, BAD_ROWS_ENDING, Commit, Entry, NewFile, OpenFile, OutputRules, bad_rows_path,
 };
 use self::interface::{Storage, Version};
 pub use self::reader::FileReader;

@@ -2,13 +2,14 @@
 
 mod balancer;
 mod hand_over;
+mod informed;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use overhand_protocol::worker::{AssembleStep, Owners, SplitStep};
+use overhand_protocol::worker::{AssembleStep, Owners, OwnersSource, SplitStep};
 use overhand_protocol::{
     Epoch, ExchangeId, Failure, HandOverId, JobId, PartitionId, PieceId, Role, RunId, TaskId,
     TaskSpec, WorkerId, code,
@@ -16,6 +17,7 @@ use overhand_protocol::{
 
 pub use self::balancer::Balancer;
 use self::balancer::Load;
+use self::informed::Informed;
 use super::cluster::Cluster;
 use super::worker::Worker;
 
@@ -70,7 +72,7 @@ pub struct Exchange {
     /// The owners as splits are told them.
     published: Arc<Owners>,
     /// The workers that have been sent `published`.
-    informed: BTreeSet<WorkerId>,
+    informed: Informed,
     hand_overs: BTreeMap<HandOverId, PendingHandOver>,
     hand_overs_started: u64,
 }
@@ -124,7 +126,7 @@ impl Exchange {
             complete_in: Epoch::NONE,
             unowned: BTreeSet::new(),
             published: Arc::default(),
-            informed: BTreeSet::new(),
+            informed: Informed::default(),
             hand_overs: BTreeMap::new(),
             hand_overs_started: 0,
         }
@@ -235,13 +237,18 @@ impl Exchange {
         };
         let owner = owners().map(index_of).collect();
         let since = self.partitions.iter().map(|partition| partition.since).collect();
-        self.published = Arc::new(Owners { epoch, peers, owner, since });
-        self.informed.clear();
+        let version = self.published.version + 1;
+        self.published = Arc::new(Owners { version, epoch, peers, owner, since });
+        self.informed = Informed::default();
     }
 
-    /// The owners, unless the worker has been sent the present ones. The caller sends them.
-    pub fn owners_to_send(&mut self, worker: WorkerId) -> Option<Arc<Owners>> {
-        self.informed.insert(worker).then(|| self.published.clone())
+    /// Where a worker gets the present owners, unless it has been told. The caller tells it.
+    pub fn owners_to_send(&mut self, worker: WorkerId, cluster: &Cluster) -> Option<OwnersSource> {
+        self.informed.add(worker, &self.published, cluster)
+    }
+
+    pub fn owners(&self) -> Arc<Owners> {
+        self.published.clone()
     }
 
     pub fn start_split(&mut self, id: PieceId, keep: bool) -> SplitStep {

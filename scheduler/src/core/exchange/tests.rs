@@ -1,3 +1,4 @@
+use overhand_protocol::worker::OwnersSource;
 use overhand_protocol::worker::ToWorker;
 use overhand_protocol::{
     Epoch, ExchangeId, HandOverId, JobId, Keep, PartitionId, PieceId, Role, RunId, TaskId,
@@ -66,9 +67,12 @@ fn after_a_loss_each_piece_sends_only_the_lost_partitions() {
     assert!(exchange.is_complete(PartitionId(0)) && !exchange.is_complete(PartitionId(1)));
 
     let delivered = exchange.start_split(PIECES[0], false).delivered;
-    let owners = exchange.owners_to_send(WorkerId(2)).unwrap();
+    let Some(OwnersSource::Scheduler(owners)) = exchange.owners_to_send(WorkerId(2), &cluster)
+    else {
+        panic!("the first worker gets the owners from the scheduler")
+    };
     assert_eq!(Vec::from_iter(owners.destinations(delivered)), [u32::MAX, 0]);
-    assert!(exchange.owners_to_send(WorkerId(2)).is_none());
+    assert!(exchange.owners_to_send(WorkerId(2), &cluster).is_none());
     deliver_all(&mut exchange);
     assert!(exchange.is_complete(PartitionId(1)));
 }

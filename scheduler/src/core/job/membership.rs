@@ -13,6 +13,7 @@ use crate::core::graph::State;
 use crate::core::link_faults::{Report, WorkerPair};
 use crate::core::members::Departure;
 use crate::core::worker::{Assignment, Worker};
+use crate::limits::LINKS_CHECKED_AHEAD;
 
 impl Job {
     /// Invites the workers once there are enough, and starts once all of them have answered.
@@ -38,15 +39,24 @@ impl Job {
     }
 
     fn invite(&mut self, workers: &[WorkerId], cluster: &mut Cluster) {
-        let mut peers = Vec::new();
+        let mut all = Vec::new();
         if !self.invitation.required_lanes.is_empty() {
-            peers.extend(cluster.workers().map(|worker| worker.peer().clone()));
+            all.extend(cluster.workers().map(|worker| worker.peer().clone()));
         }
-        let invitation =
-            Arc::new(JobStart { peers, threads: cluster.threads(), ..self.invitation.clone() });
+        let threads = cluster.threads();
         for &worker in workers {
+            // Those that joined next after it, and then the oldest.
+            let (before, after) = all.split_at(all.partition_point(|peer| peer.id <= worker));
+            let peers = after.iter().chain(before).take(LINKS_CHECKED_AHEAD).cloned().collect();
             self.members.on_invited(worker);
-            cluster.send(worker, ToWorker::StartJob(invitation.clone()));
+            cluster.send(
+                worker,
+                ToWorker::StartJob(Arc::new(JobStart {
+                    peers,
+                    threads,
+                    ..self.invitation.clone()
+                })),
+            );
         }
     }
 

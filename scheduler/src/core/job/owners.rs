@@ -1,5 +1,6 @@
 //! Gives the partitions of a job's exchanges to its members, and moves them between members.
 
+use overhand_protocol::worker::{OwnersSource, ToWorker};
 use overhand_protocol::{ExchangeId, HandOverId, PartitionId, Role, Traffic, WorkerId};
 
 use super::Job;
@@ -76,6 +77,15 @@ impl Job {
         let oldest_split = splits.map(|(run, _)| *run).min();
         for exchange in &mut self.exchanges {
             exchange.order_hand_overs(oldest_split, cluster);
+        }
+    }
+
+    pub fn on_owners_wanted(&self, worker: WorkerId, id: ExchangeId, cluster: &mut Cluster) {
+        if let Some(exchange) =
+            self.exchanges.get(id.index()).filter(|_| self.members.contains(worker))
+        {
+            let owners = OwnersSource::Scheduler(exchange.owners());
+            cluster.send(worker, ToWorker::Owners { job: self.id, exchange: id, owners });
         }
     }
 

@@ -77,7 +77,7 @@ impl Job {
             _ => return (None, Epoch::NONE),
         };
         let exchange = &mut self.exchanges[id.index()];
-        if let Some(owners) = exchange.owners_to_send(worker) {
+        if let Some(owners) = exchange.owners_to_send(worker, cluster) {
             cluster.send(worker, ToWorker::Owners { job: self.id, exchange: id, owners });
         }
         (Some(step), exchange.epoch())

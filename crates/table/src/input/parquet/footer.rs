@@ -1,47 +1,106 @@
 //! Reads a footer, and mends what old writers got slightly wrong in it.
+//!
+//! A footer describes every column of every row group, which for a wide table is far more than a
+//! reader can hold. So row groups are decoded one at a time.
 
-use std::io::Read;
+use std::io::Seek;
+use std::sync::Arc;
 
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{
-    ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataOptions,
-    ParquetMetaDataReader, ParquetStatisticsPolicy, RowGroupMetaData,
+    ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
+    ParquetStatisticsPolicy, RowGroupMetaData,
 };
+use parquet::file::reader::ChunkReader;
+use parquet::schema::types::SchemaDescriptor;
 
 use super::release::release;
 use crate::storage::FileReader;
+use crate::thrift::{self, Fields};
 
 /// `PAR1`, which comes before the first page.
 const MAGIC_BYTES: i64 = 4;
 /// More than the header of a dictionary page takes.
 const MAX_HEADER_BYTES: i64 = 100;
+/// The start of a footer that has version 1 and no rows, up to its list of row groups.
+const BARE_FOOTER: [u8; 5] = [0x15, 2, 0x26, 0, 0x19];
 
-pub fn read(file: &FileReader, options: ParquetMetaDataOptions) -> Result<ParquetMetaData> {
-    let parse = |options| {
-        ParquetMetaDataReader::new().with_metadata_options(Some(options)).parse_and_finish(file)
-    };
-    // Statistics only help to estimate sizes, so ones that are malformed need not stop a job.
-    let footer = parse(options.clone())
-        .or_else(|_| parse(options.with_column_stats_policy(ParquetStatisticsPolicy::SkipAll)))?;
-    let stated = footer.file_metadata().clone();
-    let mut groups = footer.into_builder().take_row_groups();
-    mend_chunks(&mut groups, footer_start(file)?, stated.created_by())?;
-    let file = FileMetaData::new(
-        stated.version(),
-        row_total(&groups, stated.num_rows())?,
-        stated.created_by().map(str::to_owned),
-        stated.key_value_metadata().cloned(),
-        stated.schema_descr_ptr(),
-        stated.column_orders().cloned(),
-    );
-    Ok(ParquetMetaData::new(file, groups))
+pub struct Footer {
+    /// All but the row groups.
+    pub metadata: Arc<ParquetMetaData>,
+    start: u64,
+    /// Where each row group's description starts in the file, and where the last one ends.
+    bounds: Vec<u64>,
 }
 
-fn footer_start(file: &FileReader) -> Result<i64> {
-    let mut len = [0; 4];
-    let end = file.len().saturating_sub(8);
-    file.at(end).read_exact(&mut len)?;
-    Ok(end as i64 - i64::from(u32::from_le_bytes(len)))
+fn damaged(what: &str) -> ParquetError {
+    ParquetError::General(what.to_owned())
+}
+
+impl Footer {
+    /// With a `schema`, the file's own is not used.
+    pub fn read(file: &FileReader, schema: Option<SchemaDescriptor>) -> Result<Self> {
+        let end = file.len().checked_sub(8).ok_or_else(|| damaged("it ends too soon"))?;
+        match &file.u32_at(end + 4)?.to_le_bytes() {
+            b"PAR1" => {}
+            b"PARE" => return Err(damaged("its footer is encrypted")),
+            _ => return Err(damaged("it has no footer")),
+        }
+        let start = end.checked_sub(file.u32_at(end)?.into());
+        let start = start.ok_or_else(|| damaged("its footer is longer than the file"))?;
+        let mut input = file.part(start, end - start)?.buffered();
+        let mut fields = Fields::default();
+        loop {
+            match fields
+                .next(&mut input)?
+                .ok_or_else(|| damaged("its footer lists no row groups"))?
+            {
+                (thrift::ROW_GROUPS_FIELD, thrift::LIST) => break,
+                (_, field_type) => thrift::skip(&mut input, field_type)?,
+            }
+        }
+        let mut others = file.get_bytes(start, input.stream_position()? as usize)?.to_vec();
+        let (row_groups, _) = thrift::read_list(&mut input)?;
+        let mut bounds = vec![start + input.stream_position()?];
+        for _ in 0..row_groups {
+            thrift::skip(&mut input, thrift::STRUCT)?;
+            bounds.push(start + input.stream_position()?);
+        }
+        thrift::put_list(&mut others, 0);
+        std::io::copy(&mut input, &mut others)?;
+        let options =
+            schema.map(|schema| ParquetMetaDataOptions::new().with_schema(Arc::new(schema)));
+        let metadata =
+            ParquetMetaDataReader::decode_metadata_with_options(&others, options.as_ref())?;
+        Ok(Self { metadata: Arc::new(metadata), start, bounds })
+    }
+
+    pub fn row_groups(&self) -> u64 {
+        self.bounds.len() as u64 - 1
+    }
+
+    pub fn row_group(&self, file: &FileReader, index: u64) -> Result<RowGroupMetaData> {
+        // The next one shows where this one's last chunk must end.
+        let bounds = self.bounds.get(index as usize..).unwrap_or_default();
+        let bounds @ [start, .., end] = &bounds[..bounds.len().min(3)] else {
+            return Err(damaged("a row group is missing"));
+        };
+        let mut footer = BARE_FOOTER.to_vec();
+        thrift::put_list(&mut footer, bounds.len() as u64 - 1);
+        footer.extend_from_slice(&file.get_bytes(*start, (end - start) as usize)?);
+        footer.push(0);
+        let stated = self.metadata.file_metadata();
+        let options = ParquetMetaDataOptions::new().with_schema(stated.schema_descr_ptr());
+        let decode =
+            |options| ParquetMetaDataReader::decode_metadata_with_options(&footer, Some(&options));
+        // Statistics only help to estimate sizes, so ones that are malformed need not stop a job.
+        let decoded = decode(options.clone()).or_else(|_| {
+            decode(options.with_column_stats_policy(ParquetStatisticsPolicy::SkipAll))
+        })?;
+        let mut groups = decoded.into_builder().take_row_groups();
+        mend_chunks(&mut groups, self.start as i64, stated.created_by())?;
+        Ok(groups.swap_remove(0))
+    }
 }
 
 /// A dictionary comes before its data. Some writers give it the offset 0, or one from another chunk.
@@ -86,21 +145,32 @@ fn omits_dictionary_header(writer: &str) -> bool {
     release(rest.trim_start().trim_start_matches("version ")) < [1, 2, 9]
 }
 
-/// A damaged count in a row group would drop rows in silence. So a total that differs from the sum
-/// is put right only if it was left 0, or if the columns bear out each group's count.
-fn row_total(groups: &[RowGroupMetaData], stated: i64) -> Result<i64> {
-    let is_borne_out = |group: &RowGroupMetaData| {
+/// Adds up a file's row groups.
+#[derive(Default)]
+pub struct RowCount {
+    rows: u128,
+    /// Whether some group has a count that its columns do not bear out.
+    has_doubt: bool,
+}
+
+impl RowCount {
+    pub fn add(&mut self, group: &RowGroupMetaData) {
         let mut flat = group
             .columns()
             .iter()
             .filter(|chunk| chunk.column_descr().max_rep_level() == 0)
             .peekable();
-        flat.peek().is_some() && flat.all(|chunk| chunk.num_values() == group.num_rows())
-    };
-    let mut counts = groups.iter().map(RowGroupMetaData::num_rows);
-    match counts.try_fold(0i64, |total, rows| total.checked_add(rows).filter(|_| rows >= 0)) {
-        Some(total) if total == stated || stated == 0 => Ok(total),
-        Some(total) if total > 0 && groups.iter().all(is_borne_out) => Ok(total),
-        _ => Err(ParquetError::General("its row groups do not add up to its rows".to_owned())),
+        self.has_doubt |=
+            flat.peek().is_none() || flat.any(|chunk| chunk.num_values() != group.num_rows());
+        self.rows += u128::from(group.num_rows().cast_unsigned());
+    }
+
+    /// A damaged count in a row group would drop rows in silence. So the total that is `stated` may differ
+    /// from the sum only if it was left 0, or if the columns bear out each group's count.
+    pub fn check(&self, stated: i64) -> Result<()> {
+        match i64::try_from(self.rows) {
+            Ok(rows) if rows == stated || stated == 0 || rows > 0 && !self.has_doubt => Ok(()),
+            _ => Err(damaged("its row groups do not add up to its rows")),
+        }
     }
 }

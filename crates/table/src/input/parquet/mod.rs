@@ -1,8 +1,17 @@
 //! Opens Parquet files, and reads their row groups in plain types.
 
 mod calendar;
+mod entries;
 mod footer;
+mod measured;
+mod metered;
+mod pages;
 mod release;
+mod row_group;
+mod sizes;
+mod small_pages;
+#[cfg(test)]
+mod tests;
 mod times;
 
 use std::ops::Range;
@@ -10,35 +19,37 @@ use std::sync::Arc;
 
 use arrow_array::timezone::Tz;
 use arrow_schema::{DataType, Field, Fields, Schema};
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
-};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
 use parquet::basic::{ConvertedType, Type as Physical};
-use parquet::column::page::{Page, PageReader};
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataOptions};
-use parquet::file::serialized_reader::SerializedPageReader;
+use parquet::file::metadata::RowGroupMetaData;
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use self::calendar::LegacyCalendar;
+use self::entries::Chunk;
+use self::footer::{Footer, RowCount};
+use self::pages::{PageKind, Pages, dictionary_strings};
+use self::row_group::{RowGroupReader, Selection};
+use self::sizes::{Sample, decoded_bytes, needs_sample};
 pub use self::times::TimeChoices;
-use self::times::{Int96, Reader, declared_schema};
-use crate::error::decoding_as;
-use crate::limits::{MAX_CATEGORY_BYTES, MAX_NESTING};
-use crate::piece::{NextBatch, Unit};
+use self::times::{Int96, TimeMender, declared_schema};
+use crate::error::{decoding, decoding_as};
+use crate::limits::{MAX_CATEGORY_BYTES, MAX_NESTING, SAMPLED_ROW_GROUPS};
+use crate::piece::{BatchSize, NextRows, Rows, Unit};
 use crate::schema::logical::with_extensions;
 use crate::schema::{Categories, pandas, plain_type, with_type};
-use crate::storage::StoredFile;
+use crate::storage::{FileReader, StoredFile};
+use crate::workspace::{self, Workspace};
 use crate::{ErrorKind, Result};
 
 pub struct ParquetFile {
     file: StoredFile,
     declared: Schema,
-    /// The footer, set to give plain types.
-    footer: ArrowReaderMetadata,
-    /// If it has INT96 times that are read as nanoseconds: the footer, set to read them as µs.
-    in_micros: Option<ArrowReaderMetadata>,
+    footer: Footer,
+    /// The columns in plain types. If INT96 times are read as nanoseconds, the columns follow a second
+    /// time, with those as microseconds.
+    readings: Vec<Fields>,
     calendar: Option<LegacyCalendar>,
 }
 
@@ -46,8 +57,8 @@ impl ParquetFile {
     pub fn open(file: &StoredFile) -> Result<Self> {
         let path = &file.path;
         let reader = file.open()?;
-        let stored =
-            decoding_as("Parquet", path, || footer::read(&reader, ParquetMetaDataOptions::new()))?;
+        let mut footer = decoding_as("Parquet", path, || Footer::read(&reader, None))?;
+        let stored = footer.metadata.clone();
         // A list or a map takes two levels of Parquet.
         let leaves = stored.file_metadata().schema_descr().columns();
         if let Some(leaf) = leaves.iter().find(|leaf| leaf.path().parts().len() > 2 * MAX_NESTING) {
@@ -56,7 +67,7 @@ impl ParquetFile {
                 .at(path, format!("nests {name:?} deeper than the limit of {MAX_NESTING}")));
         }
         decoding_as("Parquet", path, || {
-            let found = ArrowReaderMetadata::try_new(Arc::new(stored), ArrowReaderOptions::new())?;
+            let found = ArrowReaderMetadata::try_new(stored, ArrowReaderOptions::new())?;
             let from_spark = found
                 .schema()
                 .metadata()
@@ -69,30 +80,30 @@ impl ParquetFile {
             let mut declared =
                 pandas::with_categoricals(declared, writer.starts_with("fastparquet"));
             let calendar = LegacyCalendar::take_from(&mut declared.metadata);
-            let mut metadata = found.metadata().clone();
+
             if columns.columns().iter().any(|leaf| is_interval(leaf.self_type())) {
                 let raw = SchemaDescriptor::new(without_intervals(&columns.root_schema_ptr())?);
-                let options = ParquetMetaDataOptions::new().with_schema(Arc::new(raw));
-                metadata = Arc::new(footer::read(&reader, options)?);
+                footer = Footer::read(&reader, Some(raw))?;
             }
             let reading = |declared: &Schema| {
                 let fields = declared.fields().iter().zip(columns.root_schema().get_fields());
                 let plain = Schema::new(
                     fields.map(|(field, stored)| plain_field(field, stored)).collect::<Fields>(),
                 );
-                ArrowReaderMetadata::try_new(
-                    metadata.clone(),
-                    ArrowReaderOptions::new().with_schema(Arc::new(plain)),
-                )
+                let options = ArrowReaderOptions::new().with_schema(Arc::new(plain));
+                let checked = ArrowReaderMetadata::try_new(footer.metadata.clone(), options)?;
+                Ok::<_, ParquetError>(checked.schema().fields().clone())
             };
             let may_wrap = !from_spark
                 && columns.columns().iter().any(|leaf| leaf.physical_type() == Physical::INT96);
-            let in_micros =
-                may_wrap.then(|| reading(&declared_schema(&found, Int96::Micros))).transpose()?;
+            let mut readings = vec![reading(&declared)?];
+            if may_wrap {
+                readings.push(reading(&declared_schema(&found, Int96::Micros))?);
+            }
             Ok::<_, ParquetError>(Self {
                 file: file.clone(),
-                footer: reading(&declared)?,
-                in_micros,
+                footer,
+                readings,
                 calendar,
                 declared: with_extensions(
                     with_enums_as_text(declared, columns.root_schema()),
@@ -106,21 +117,53 @@ impl ParquetFile {
         &self.declared
     }
 
+    fn stored(&self) -> &SchemaDescriptor {
+        self.footer.metadata.file_metadata().schema_descr()
+    }
+
+    fn row_group(&self, file: &FileReader, index: u64) -> Result<RowGroupMetaData> {
+        decoding_as("Parquet", &self.file.path, || self.footer.row_group(file, index))
+    }
+
     /// Its row groups, as far as they hold `wanted` columns.
-    pub fn units(&self, wanted: &dyn Fn(&str) -> bool) -> Vec<Unit> {
-        let leaves = self.footer.parquet_schema().columns().iter();
-        let wanted = Vec::from_iter(
-            leaves.map(|leaf| leaf.path().parts().first().is_some_and(|name| wanted(name))),
-        );
-        let units = (0..).zip(self.footer.metadata().row_groups()).map(|(index, group)| {
-            let chunks = group.columns().iter().zip(&wanted).filter(|(_, wanted)| **wanted);
-            let (rows, bytes) = (
-                group.num_rows().unsigned_abs(),
-                chunks.map(|(chunk, _)| decoded_bytes(chunk)).fold(0, u64::saturating_add),
-            );
-            Unit { span: index..index + 1, rows, bytes, lines: rows, ..Unit::default() }
-        });
-        units.collect()
+    pub fn units(&self, wanted: &dyn Fn(&str) -> bool) -> Result<Vec<Unit>> {
+        let leaves = self.stored().columns().iter().enumerate();
+        let leaves =
+            leaves.filter(|(_, leaf)| leaf.path().parts().first().is_some_and(|name| wanted(name)));
+        let mut samples = Vec::from_iter(leaves.map(|(leaf, _)| (leaf, None)));
+        let (path, file) = (&self.file.path, &self.file.open()?);
+        let workspace = workspace::unlimited();
+        let sample_every = self.footer.row_groups().div_ceil(SAMPLED_ROW_GROUPS);
+        let mut count = RowCount::default();
+        let mut units = Vec::new();
+        for index in 0..self.footer.row_groups() {
+            let group = self.row_group(file, index)?;
+            count.add(&group);
+            let mut bytes = 0u64;
+            for (leaf, sample) in &mut samples {
+                let metadata = group.column(*leaf);
+                let is_due = sample.is_none() || index.is_multiple_of(sample_every);
+                if is_due && metadata.num_values() > 0 && needs_sample(metadata) {
+                    let chunk = Chunk { path, file, metadata, workspace: &*workspace };
+                    // Damage is for the task that reads the chunk to report.
+                    *sample =
+                        Some(decoding("Parquet", path, || Sample::of(chunk)).unwrap_or_default());
+                }
+                bytes = bytes.saturating_add(decoded_bytes(metadata, sample.unwrap_or_default()));
+            }
+            let rows = group.num_rows().unsigned_abs();
+            units.push(Unit {
+                span: index..index + 1,
+                rows,
+                bytes,
+                lines: rows,
+                ..Unit::default()
+            });
+        }
+        decoding_as("Parquet", path, || {
+            count.check(self.footer.metadata.file_metadata().num_rows())
+        })?;
+        Ok(units)
     }
 
     /// The greatest value of a `uint64` column in some row groups, if their statistics all give it.
@@ -129,11 +172,12 @@ impl ParquetFile {
             .field_with_name(name)
             .ok()
             .filter(|field| *field.data_type() == DataType::UInt64)?;
-        let leaves = self.footer.parquet_schema().columns();
+        let leaves = self.stored().columns();
         let leaf = leaves.iter().position(|leaf| leaf.path().parts() == [name])?;
-        let groups = self.footer.metadata().row_groups();
+        let file = self.file.open().ok()?;
         let mut greatest = 0;
-        for group in groups.get(row_groups.start as usize..row_groups.end as usize)? {
+        for index in row_groups.clone() {
+            let group = self.row_group(&file, index).ok()?;
             // Old writers compared these as signed numbers.
             let stated = group.column(leaf).statistics().filter(|s| !s.is_min_max_deprecated())?;
             greatest = greatest.max(u64::from_le_bytes(stated.max_bytes_opt()?.try_into().ok()?));
@@ -143,38 +187,32 @@ impl ParquetFile {
 
     /// Adds the dictionaries of a column of strings.
     pub fn categories(&self, column: usize, into: &mut Categories) -> Result<()> {
-        let stored = self.footer.parquet_schema();
+        let stored = self.stored();
         let Some(leaf) =
             (0..stored.num_columns()).find(|leaf| stored.get_column_root_idx(*leaf) == column)
         else {
             return Ok(());
         };
-        let file = Arc::new(self.file.open()?);
-        for group in self.footer.metadata().row_groups().iter().filter(|group| group.num_rows() > 0)
-        {
-            let first = || {
-                SerializedPageReader::new(
-                    file.clone(),
-                    group.column(leaf),
-                    group.num_rows() as usize,
-                    None,
-                )?
-                .get_next_page()
+        let file = self.file.open()?;
+        for index in 0..self.footer.row_groups() {
+            let group = self.row_group(&file, index)?;
+            if group.num_rows() <= 0 {
+                continue;
+            }
+            let read_dictionary = || {
+                let mut pages = Pages::of(&file, group.column(leaf))?;
+                let first = pages.peek()?.filter(|page| page.kind == PageKind::Dictionary);
+                first
+                    .filter(|page| page.bytes <= MAX_CATEGORY_BYTES as u64)
+                    .map(|_| pages.read())
+                    .transpose()
             };
-            let values = match decoding_as("Parquet", &self.file.path, first)? {
-                Some(Page::DictionaryPage { buf, .. }) if buf.len() <= MAX_CATEGORY_BYTES => {
-                    let mut rest = &buf[..];
-                    let values = std::iter::from_fn(|| {
-                        let len = u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?);
-                        Some(
-                            rest.split_off(..len as usize)
-                                .and_then(|value| String::from_utf8(value.to_vec()).ok()),
-                        )
-                    });
-                    values.collect()
-                }
-                _ => None,
-            };
+            let values =
+                decoding_as("Parquet", &self.file.path, read_dictionary)?.and_then(|page| {
+                    dictionary_strings(page.buffer())
+                        .map(|value| String::from_utf8(value.to_vec()).ok())
+                        .collect()
+                });
             if !into.add(values) {
                 break;
             }
@@ -184,47 +222,55 @@ impl ParquetFile {
 
     /// Reads some top-level columns, which come in the file's order.
     pub fn read(
-        &self,
-        row_groups: Range<u64>,
+        self: Arc<Self>,
+        mut row_groups: Range<u64>,
         columns: &[usize],
-        batch_rows: usize,
+        size: BatchSize,
         choices: TimeChoices<'_>,
-    ) -> Result<NextBatch> {
-        let row_groups = row_groups.start as usize
-            ..(row_groups.end as usize).min(self.footer.metadata().num_row_groups());
-        let start = |footer: &ArrowReaderMetadata| {
-            let file = self.file.open()?;
-            decoding_as("Parquet", &self.file.path, || {
-                ParquetRecordBatchReaderBuilder::new_with_metadata(file, footer.clone())
-                    .with_projection(ProjectionMask::roots(
-                        footer.parquet_schema(),
-                        columns.iter().copied(),
-                    ))
-                    .with_row_groups(row_groups.clone().collect())
-                    .with_batch_size(batch_rows)
-                    .build()
-            })
-        };
-        let in_micros = self.in_micros.as_ref().map(start).transpose()?;
+        workspace: Arc<dyn Workspace>,
+    ) -> Result<NextRows> {
         let mut calendar = self.calendar.clone();
         if let Some(calendar) = &mut calendar
             && calendar.zone.as_ref().is_none_or(|zone| zone.parse::<Tz>().is_err())
         {
             calendar.zone = choices.spark_zone.cloned().or(calendar.zone.take());
         }
-        let stored = self.footer.parquet_schema();
-        let leaves = (0..stored.num_columns())
-            .filter(|leaf| columns.binary_search(&stored.get_column_root_idx(*leaf)).is_ok())
-            .map(|leaf| stored.column(leaf).physical_type());
-        let mut reader = Reader {
-            path: self.file.path.clone(),
-            batches: start(&self.footer)?,
-            in_micros,
+        let (path, stored) = (self.file.path.clone(), self.stored());
+        let is_wanted =
+            |leaf: &usize| columns.binary_search(&stored.get_column_root_idx(*leaf)).is_ok();
+        let leaves = Vec::from_iter((0..stored.num_columns()).filter(is_wanted));
+        let mender = TimeMender {
+            path: path.clone(),
             retyped: choices.retyped,
             calendar,
-            leaves: leaves.collect(),
+            leaves: leaves.iter().map(|leaf| stored.column(*leaf).physical_type()).collect(),
         };
-        Ok(Box::new(move || reader.next_batch()))
+        let mask = ProjectionMask::roots(stored, columns.iter().copied());
+        let levels = |fields| parquet_to_arrow_field_levels(stored, mask.clone(), Some(fields));
+        let readings =
+            decoding_as("Parquet", &path, || self.readings.iter().map(levels).collect())?;
+        let (file, metadata) = (self.file.open()?, self.footer.metadata.clone());
+        let selection =
+            Arc::new(Selection { path, file, metadata, leaves, readings, size, workspace });
+        let mut reader: Option<RowGroupReader> = None;
+        Ok(Box::new(move || {
+            let path = &selection.path;
+            loop {
+                if let Some(reader) = &mut reader
+                    && let Some((mut readings, ends_batch)) =
+                        decoding("Parquet", path, || reader.next())?
+                {
+                    let batch = mender.mend(readings.remove(0), readings.pop())?;
+                    return Ok(Some(Rows { batch, ends_batch }));
+                }
+                reader = None;
+                let Some(index) = row_groups.next() else { return Ok(None) };
+                let group = self.row_group(&selection.file, index)?;
+                reader = Some(decoding("Parquet", path, || {
+                    RowGroupReader::new(selection.clone(), group)
+                })?);
+            }
+        }))
     }
 }
 
@@ -282,30 +328,4 @@ fn without_intervals(node: &TypePtr) -> Result<TypePtr, ParquetError> {
         ),
         _ => node.clone(),
     })
-}
-
-fn decoded_bytes(chunk: &ColumnChunkMetaData) -> u64 {
-    let values = chunk.num_values().unsigned_abs();
-    let stored = chunk.uncompressed_size().unsigned_abs();
-    let width = match chunk.column_type() {
-        Physical::BOOLEAN => 1,
-        Physical::INT32 | Physical::FLOAT => 4,
-        Physical::INT64 | Physical::INT96 | Physical::DOUBLE => 8,
-        Physical::FIXED_LEN_BYTE_ARRAY => chunk.column_descr().type_length().unsigned_abs().into(),
-        Physical::BYTE_ARRAY => {
-            // A dictionary hides the size of repeated strings. Failing a count, the bounds hint at it.
-            let bounds = chunk
-                .statistics()
-                .and_then(|stats| stats.min_bytes_opt().zip(stats.max_bytes_opt()));
-            let guess = || {
-                values
-                    .saturating_mul(bounds.map_or(0, |(min, max)| min.len().min(max.len()) as u64))
-            };
-            let text = chunk
-                .unencoded_byte_array_data_bytes()
-                .map_or_else(|| guess().max(stored), i64::unsigned_abs);
-            return text.saturating_add(values.saturating_mul(4));
-        }
-    };
-    values.saturating_mul(width)
 }

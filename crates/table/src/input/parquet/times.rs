@@ -10,12 +10,12 @@ use arrow_data::ArrayData;
 use arrow_schema::{DataType, Schema, TimeUnit};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use parquet::arrow::ARROW_SCHEMA_META_KEY;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader};
+use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::basic::Type as Physical;
 use parquet::file::metadata::ParquetMetaData;
 
 use super::calendar::LegacyCalendar;
-use crate::error::decoding_as;
+
 use crate::schema::{rewrite, with_type};
 use crate::{ErrorKind, Result};
 
@@ -26,27 +26,20 @@ pub struct TimeChoices<'a> {
     pub spark_zone: Option<&'a String>,
 }
 
-/// Reads batches, and checks or rebases their times.
-pub struct Reader {
+/// Checks or rebases the times of a file's batches.
+pub struct TimeMender {
     pub path: PathBuf,
-    pub batches: ParquetRecordBatchReader,
-    /// A second reading, which shows whether a time has wrapped in the first.
-    pub in_micros: Option<ParquetRecordBatchReader>,
     pub retyped: Vec<bool>,
     pub calendar: Option<LegacyCalendar>,
     /// How each leaf of the columns is stored.
     pub leaves: Vec<Physical>,
 }
 
-impl Reader {
-    pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        let batch = decoding_as("Parquet", &self.path, || self.batches.next().transpose())?;
-        let in_micros = decoding_as("Parquet", &self.path, || {
-            self.in_micros.as_mut().and_then(Iterator::next).transpose()
-        })?;
-        let Some(batch) = batch else { return Ok(None) };
+impl TimeMender {
+    /// `in_micros` is a second reading, which shows whether a time has wrapped in the first.
+    pub fn mend(&self, batch: RecordBatch, in_micros: Option<RecordBatch>) -> Result<RecordBatch> {
         if in_micros.is_none() && self.calendar.is_none() || batch.num_columns() == 0 {
-            return Ok(Some(batch));
+            return Ok(batch);
         }
         let mut leaves = self.leaves.iter().copied();
         let mut columns = Vec::new();
@@ -73,7 +66,7 @@ impl Reader {
             }
             columns.push((field.name(), column));
         }
-        Ok(Some(RecordBatch::try_from_iter(columns)?))
+        Ok(RecordBatch::try_from_iter(columns)?)
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use arrow_schema::SchemaRef;
+use arrow_schema::{DataType, SchemaRef};
 
 use super::column::{Style, is_null, misfit, parse_column};
 use super::csv::Rows;
@@ -14,7 +14,10 @@ use super::encoding::decode;
 use super::lines::line_len;
 use super::stream::Chunks;
 use super::{Fault, Spelling, TextLayout, json};
-use crate::piece::{NextBatch, Piece};
+use crate::cut::least_bytes;
+use crate::limits::MIN_BATCH_BYTES;
+use crate::piece::{self, NextRows, Piece};
+use crate::schema::children;
 use crate::storage::StoredFile;
 use crate::{ErrorKind, Result};
 
@@ -24,6 +27,8 @@ struct Reader {
     spelling: Arc<Spelling>,
     schema: SchemaRef,
     batch_rows: usize,
+    /// The most that an item of a list takes, even if it is null or an empty object.
+    item_bytes: usize,
     chunks: Chunks,
     text: String,
     /// How far the text has been read.
@@ -38,17 +43,37 @@ pub fn read(
     piece: &Piece,
     schema: SchemaRef,
     batch_rows: usize,
-) -> Result<NextBatch> {
+) -> Result<NextRows> {
     let path = file.path.clone();
     let chunks = Chunks::open(file, &layout, piece.unit.span.clone(), &piece.unit.gaps);
     let chunks = chunks
         .map_err(|error| ErrorKind::InputDamaged.at(&path, format!("cannot be read: {error}")))?;
     let (text, rows, lines_before) = (String::new(), Rows::default(), piece.lines_before);
-    let mut reader =
-        Reader { path, layout, spelling, schema, batch_rows, chunks, text, rows, lines_before };
+    let item_bytes =
+        schema.fields().iter().map(|field| widest_item(field.data_type())).max().unwrap_or(0);
+    let mut reader = Reader {
+        path,
+        layout,
+        spelling,
+        schema,
+        batch_rows,
+        item_bytes,
+        chunks,
+        text,
+        rows,
+        lines_before,
+    };
     Ok(Box::new(move || {
-        reader.next().map_err(|fault| fault.in_file(&reader.path, reader.lines_before))
+        let batch =
+            reader.next().map_err(|fault| fault.in_file(&reader.path, reader.lines_before))?;
+        Ok(batch.map(|batch| piece::Rows { batch, ends_batch: true }))
     }))
+}
+
+fn widest_item(plain: &DataType) -> usize {
+    let is_list = !matches!(plain, DataType::Struct(_));
+    let widest = |child| widest_item(child).max(if is_list { least_bytes(child) } else { 0 });
+    children(plain).into_iter().map(widest).max().unwrap_or(0)
 }
 
 impl Reader {
@@ -105,12 +130,17 @@ impl Reader {
 
     fn json(&mut self) -> Result<(Vec<ArrayRef>, usize), Fault> {
         let (mut objects, mut lines) = (Vec::new(), Vec::new());
+        let mut items_bytes = 0;
         while lines.len() < self.batch_rows
+            && items_bytes < 2 * MIN_BATCH_BYTES as usize
             && let rest = &self.text[self.rows.at..]
             && !rest.is_empty()
         {
             let line = &rest[..line_len(rest.as_bytes())];
             if self.layout.is_record(line) {
+                // Any item but a list's first follows a comma.
+                items_bytes +=
+                    self.item_bytes * memchr::memchr2_iter(b',', b'[', line.as_bytes()).count();
                 objects.push(json::with_stand_ins(line));
                 lines.push(self.rows.lines);
             }

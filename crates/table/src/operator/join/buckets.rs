@@ -18,7 +18,8 @@ use super::probe::{Joined, Joiner, Stream};
 use crate::limits::MAX_BUCKETS;
 use crate::operator::runs::Runs;
 use crate::scratch::{Block, Scratch, chunks, keep_parcel, stream, whole, working_bytes};
-use crate::{Counts, Result, Sink, scatter};
+use crate::shard::scatter_in_steps;
+use crate::{Counts, Result, Sink};
 
 /// The schema with a last column for each row's position.
 fn numbered(schema: &SchemaRef) -> SchemaRef {
@@ -105,9 +106,11 @@ impl Joiner<'_> {
                     *target = hot_bucket as u32;
                 }
             }
-            for parcel in
-                scatter(&batch, targets, &groups)?.into_iter().filter(|parcel| parcel.group == 0)
-            {
+            for parcel in scatter_in_steps(&batch, &targets, &groups) {
+                let parcel = parcel?;
+                if parcel.group != 0 {
+                    continue;
+                }
                 for (bucket, block) in keep_parcel(scratch, parcel)? {
                     buckets.blocks.get_mut(bucket).unwrap_or(&mut buckets.hot).push(block);
                 }

@@ -10,7 +10,8 @@ use arrow_select::take::take_record_batch;
 
 use super::index::{Index, Keyed};
 use super::probe::Joiner;
-use crate::limits::{HOT_KEY_ONE_IN, HOT_KEY_SAMPLE, output_rows};
+use crate::cut::output_rows;
+use crate::limits::{HOT_KEY_ONE_IN, HOT_KEY_SAMPLE};
 use crate::scratch::{Block, stream, whole};
 use crate::{Result, Sink};
 

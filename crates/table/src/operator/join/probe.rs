@@ -7,7 +7,8 @@ use arrow_buffer::bit_util;
 
 use super::columns::JoinColumns;
 use super::index::{Index, Keyed, NO_ROW};
-use crate::limits::{GATHER_BYTES, output_rows};
+use crate::cut::output_rows;
+use crate::limits::GATHER_BYTES;
 use crate::operator::operands::Operands;
 use crate::scratch::{Block, Scratch, stream, whole, working_bytes};
 use crate::{Counts, Result, Sink};

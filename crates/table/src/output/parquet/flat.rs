@@ -19,10 +19,13 @@ use super::page_index::PageIndex;
 use super::pages::{Compressor, Pages, parquet_codec};
 use super::statistics::{NumberBounds, Order, StringBounds};
 use crate::Compression;
+use crate::cut::span_bytes;
 use crate::shard::varying_parts;
 
 /// A larger dictionary no longer stays in cache, here or in a reader.
 const MAX_DICTIONARY_BYTES: usize = 1 << 20;
+/// Only a very long value makes a larger page, and a dictionary would be one more copy of it.
+const MAX_INDEXED_PAGE_BYTES: usize = 4 << 20;
 /// A column whose first page is nearly all different values is not worth a dictionary.
 const MAX_DISTINCT_PERCENT: usize = 85;
 
@@ -137,6 +140,11 @@ impl FlatColumn {
         indices.clear();
         if self.stored.max_def_level() > 0 {
             hybrid::put_levels(page, slices);
+        }
+        let text_bytes =
+            || present.iter().map(|values| span_bytes(values, 0, values.len())).sum::<usize>();
+        if !self.categorical && text_bytes() > MAX_INDEXED_PAGE_BYTES {
+            self.indexing = false;
         }
         if self.indexing {
             present.iter().for_each(|values| self.index(values, indices));

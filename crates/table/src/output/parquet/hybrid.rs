@@ -3,23 +3,17 @@
 use arrow_array::ArrayRef;
 use arrow_buffer::BooleanBufferBuilder;
 
+use crate::thrift::put_varint;
+
 /// A packed run of this many values has a header of one byte.
 const RUN_VALUES: usize = 63 * 8;
-
-fn put_varint(out: &mut Vec<u8>, mut value: usize) {
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
-}
 
 /// Appends a page's definition levels, after their length.
 pub fn put_levels(out: &mut Vec<u8>, slices: &[ArrayRef]) {
     let (start, rows) = (out.len(), slices.iter().map(|slice| slice.len()).sum::<usize>());
     out.extend([0; 4]);
     if slices.iter().all(|slice| slice.null_count() == 0) {
-        put_varint(out, rows << 1);
+        put_varint(out, (rows as u64) << 1);
         out.push(1);
     } else {
         let mut valid = BooleanBufferBuilder::new(rows);
@@ -29,7 +23,7 @@ pub fn put_levels(out: &mut Vec<u8>, slices: &[ArrayRef]) {
                 None => valid.append_n(slice.len(), true),
             }
         }
-        put_varint(out, rows.div_ceil(8) << 1 | 1);
+        put_varint(out, (rows.div_ceil(8) as u64) << 1 | 1);
         out.extend(valid.as_slice());
         out.last_mut().into_iter().for_each(|last| *last &= 0xff >> (rows.wrapping_neg() % 8));
     }
@@ -43,7 +37,7 @@ pub fn put_indices(out: &mut Vec<u8>, indices: &[u32], entries: usize) {
     out.push(width as u8);
     for run in indices.chunks(RUN_VALUES) {
         if run.iter().all(|index| *index == run[0]) {
-            put_varint(out, run.len() << 1);
+            put_varint(out, (run.len() as u64) << 1);
             out.extend(&run[0].to_le_bytes()[..width.div_ceil(8)]);
             continue;
         }

@@ -6,6 +6,7 @@
 mod dictionary;
 mod flat;
 mod floats;
+mod general;
 mod hybrid;
 mod output;
 mod page_index;
@@ -16,18 +17,19 @@ mod tests;
 
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, RecordBatch};
+use arrow_array::RecordBatch;
 use arrow_schema::{DataType, Schema, SchemaRef};
-use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
+
 use parquet::arrow::{ArrowSchemaConverter, add_encoded_arrow_schema_to_metadata};
 use parquet::basic::BoundaryOrder;
 use parquet::errors::Result;
 use parquet::file::metadata::{KeyValue, SortingColumn};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use parquet::file::writer::SerializedFileWriter;
+
 use parquet::schema::types::SchemaDescriptor;
 
 use self::flat::{Buffers, FlatColumn};
+use self::general::{GeneralColumn, MAX_OPEN_LEAVES};
 use self::output::PartFile;
 use self::page_index::PageIndex;
 use super::plan::SortedBy;
@@ -38,12 +40,11 @@ use crate::storage::NewFile;
 
 enum Column {
     Flat(Box<FlatColumn>),
-    /// One writer for each leaf.
-    General(Vec<ArrowColumnWriter>),
+    General(GeneralColumn),
 }
 
 pub struct ParquetPart {
-    writer: SerializedFileWriter<PartFile>,
+    file: PartFile,
     declared: Schema,
     /// For each column, what its dictionaries start with.
     categories: Vec<Vec<String>>,
@@ -81,11 +82,8 @@ impl ParquetPart {
         let mut properties =
             properties.set_sorting_columns((!sorting.is_empty()).then_some(sorting)).build();
         add_encoded_arrow_schema_to_metadata(&without_extensions(&declared), &mut properties);
-        let stored = stored.root_schema_ptr();
-        let file = PartFile::new(file);
-        let writer = SerializedFileWriter::new(file, stored, Arc::new(properties))?;
         Ok(Self {
-            writer,
+            file: PartFile::new(file, stored.root_schema_ptr(), Arc::new(properties))?,
             declared,
             categories,
             plain,
@@ -104,14 +102,7 @@ impl ParquetPart {
             let slices = Vec::from_iter(group.iter().map(|batch| batch.column(index).clone()));
             bytes += match column {
                 Column::Flat(flat) => flat.write(&slices, &mut self.buffers)?,
-                Column::General(writers) => {
-                    let leaves = compute_leaves(self.plain.field(index), &joined(&slices)?)?;
-                    writers
-                        .iter_mut()
-                        .zip(&leaves)
-                        .try_for_each(|(writer, leaf)| writer.write(leaf))?;
-                    writers.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum()
-                }
+                Column::General(general) => general.write(&slices)?,
             };
         }
         self.rows += group.iter().map(RecordBatch::num_rows).sum::<usize>();
@@ -125,14 +116,12 @@ impl ParquetPart {
         if self.rows > 0 {
             self.close_row_group()?;
         }
-        let leaves = self.writer.schema_descr().num_columns();
-        self.writer.inner_mut().hold_back_the_rest();
-        self.writer.into_inner()?.finish(|end| floats::declare_type_defined_order(end, leaves))
+        self.file.finish()
     }
 
     /// An empty index for a leaf's pages, if the rows are sorted.
     fn page_index(&self, leaf: usize) -> Option<PageIndex> {
-        let keys = self.writer.properties().sorting_columns()?;
+        let keys = self.file.properties().sorting_columns()?;
         let order = match keys.iter().position(|key| key.column_idx as usize == leaf) {
             Some(0) if keys[0].descending => Some(BoundaryOrder::DESCENDING),
             Some(0) => Some(BoundaryOrder::ASCENDING),
@@ -143,55 +132,44 @@ impl ParquetPart {
     }
 
     fn open_row_group(&mut self) -> Result<()> {
-        let stored = self.writer.schema_descr();
+        let stored = self.file.schema();
         let mut leaves = vec![Vec::new(); self.plain.fields().len()];
         (0..stored.num_columns())
             .for_each(|leaf| leaves[stored.get_column_root_idx(leaf)].push(leaf));
-        let mut general = Vec::new();
-        for (((plain, declared), leaves), categories) in
-            self.plain.fields().iter().zip(self.declared.fields()).zip(leaves).zip(&self.categories)
-        {
-            let categorical = matches!(declared.data_type(), DataType::Dictionary(..));
-            let flat = leaves.first().and_then(|leaf| {
-                FlatColumn::new(
-                    plain.data_type(),
-                    stored.column(*leaf),
-                    categorical.then_some(categories),
-                    self.page_index(*leaf),
-                )
-            });
-            if flat.is_none() && general.is_empty() {
-                let factory =
-                    ArrowRowGroupWriterFactory::try_new(&self.writer, self.plain.clone())?;
-                let writers =
-                    factory.create_column_writers(self.writer.flushed_row_groups().len())?;
-                general.extend(writers.into_iter().map(Some));
-            }
+        let flat = Vec::from_iter(leaves.iter().enumerate().map(|(index, leaves)| {
+            let leaf = *leaves.first()?;
+            let categorical =
+                matches!(self.declared.field(index).data_type(), DataType::Dictionary(..));
+            let categories = categorical.then_some(&self.categories[index]);
+            let plain = self.plain.field(index).data_type();
+            FlatColumn::new(plain, stored.column(leaf), categories, self.page_index(leaf))
+                .map(Box::new)
+        }));
+        let keeps_rows = stored.num_columns() - flat.iter().flatten().count() > MAX_OPEN_LEAVES;
+        for (index, flat) in flat.into_iter().enumerate() {
             self.columns.push(match flat {
-                Some(flat) => Column::Flat(Box::new(flat)),
-                None => Column::General(
-                    leaves.iter().filter_map(|leaf| general[*leaf].take()).collect(),
-                ),
+                Some(flat) => Column::Flat(flat),
+                None => Column::General(GeneralColumn::new(
+                    self.plain.fields()[index].clone(),
+                    stored.root_schema().get_fields()[index].clone(),
+                    leaves[index].len(),
+                    self.file.properties().clone(),
+                    keeps_rows,
+                )?),
             });
         }
         Ok(())
     }
 
     fn close_row_group(&mut self) -> Result<()> {
-        let mut group = self.writer.next_row_group()?;
+        let mut group = self.file.next_row_group()?;
         for column in self.columns.drain(..) {
             match column {
                 Column::Flat(flat) => {
                     let (pages, closed) = flat.close(&mut self.buffers)?;
                     group.append_column(&pages, closed)?;
                 }
-                Column::General(writers) => {
-                    for writer in writers {
-                        let mut chunk = writer.close()?;
-                        floats::mend_chunk(chunk.close_mut())?;
-                        chunk.append_to_row_group(&mut group)?;
-                    }
-                }
+                Column::General(general) => general.close(&mut group)?,
             }
         }
         self.rows = 0;
@@ -211,8 +189,4 @@ fn sorting_columns(stored: &SchemaDescriptor, sorted_by: &[SortedBy]) -> Vec<Sor
         })
     });
     keys.collect()
-}
-
-fn joined(slices: &[ArrayRef]) -> Result<ArrayRef> {
-    Ok(arrow_select::concat::concat(&Vec::from_iter(slices.iter().map(AsRef::as_ref)))?)
 }

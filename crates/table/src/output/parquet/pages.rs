@@ -1,7 +1,7 @@
 //! Compresses a column chunk's pages, and holds them until their row group is written.
 
 use std::collections::VecDeque;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 
 use bytes::{Buf, Bytes};
 use parquet::basic::{Compression as Codec, Encoding, ZstdLevel};
@@ -13,7 +13,7 @@ use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use crate::Compression;
 
 /// More than a page's header takes.
-const HEADER_BYTES: usize = 48;
+const HEADER_BYTES: usize = 64;
 
 pub fn parquet_codec(codec: Compression) -> Codec {
     match codec {
@@ -87,7 +87,7 @@ impl Pages {
             statistics: None,
         };
         let framed = self.frame(data, page.len())?;
-        self.pages.push_back(framed);
+        self.pages.extend(framed);
         Ok(())
     }
 
@@ -101,29 +101,50 @@ impl Pages {
         let (buf, num_values) = (compressor.compress(page)?, entries as u32);
         let dictionary =
             Page::DictionaryPage { buf, num_values, encoding: Encoding::PLAIN, is_sorted: false };
-        let framed = self.frame(dictionary, page.len())?;
-        self.pages.push_front(framed);
-        Ok(self.pages[0].len())
+        let [header, body] = self.frame(dictionary, page.len())?;
+        let len = header.len() + body.len();
+        self.pages.push_front(body);
+        self.pages.push_front(header);
+        Ok(len)
     }
 
-    fn frame(&mut self, page: Page, plain_bytes: usize) -> Result<Bytes> {
-        let mut sink = TrackedWrite::new(Vec::with_capacity(page.buffer().len() + HEADER_BYTES));
+    /// Gives a page's header and its body.
+    fn frame(&mut self, page: Page, plain_bytes: usize) -> Result<[Bytes; 2]> {
+        let body = page.buffer().clone();
+        let mut sink = TrackedWrite::new(Start(Vec::with_capacity(HEADER_BYTES)));
         let written = SerializedPageWriter::new(&mut sink)
             .write_page(CompressedPage::new(page, plain_bytes))?;
         self.bytes += written.compressed_size;
         self.uncompressed_bytes += written.uncompressed_size;
-        Ok(sink.into_inner()?.into())
+        let Start(mut header) = sink.into_inner()?;
+        header.truncate(written.compressed_size - body.len());
+        Ok([header.into(), body])
+    }
+}
+
+/// Keeps only so much of what is written as holds a header, which spares a copy of the page.
+struct Start(Vec<u8>);
+
+impl Write for Start {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.extend(bytes.iter().take(HEADER_BYTES - self.0.len()));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
 impl Read for Pages {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        while self.pages.front().is_some_and(Bytes::is_empty) {
+            self.pages.pop_front();
+        }
         let Some(page) = self.pages.front_mut() else { return Ok(0) };
         let len = page.len().min(into.len());
         page.copy_to_slice(&mut into[..len]);
-        if page.is_empty() {
-            self.pages.pop_front();
-        }
+
         Ok(len)
     }
 }

@@ -23,6 +23,7 @@ pub struct Budget {
 }
 
 impl Budget {
+    /// For a worker with so many compute `threads`.
     pub fn new(limit_bytes: u64, threads: usize) -> Self {
         let share = (limit_bytes / 32).clamp(4 << 20, 256 << 20);
         // Buffers are rounded up, and the allocator keeps some of what is freed.

@@ -2,25 +2,28 @@
 //!
 //! Arrow's own readers allocate whatever a length says, so messages are found and checked here.
 
+mod body;
+mod column;
+
 use std::collections::HashMap;
 use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, RecordBatch};
+use arrow_array::ArrayRef;
 use arrow_buffer::Buffer;
 use arrow_ipc::convert::try_fb_to_schema;
-use arrow_ipc::reader::{read_dictionary, read_record_batch};
+use arrow_ipc::reader::read_dictionary;
 use arrow_ipc::{Message, root_as_footer, root_as_message};
 use arrow_schema::{DataType, Schema, SchemaRef};
 
+use self::body::Body;
 use crate::Result;
-use crate::error::decoding_as;
+use crate::error::{Decoded, decoding, decoding_as};
 use crate::limits::MAX_EXPANSION;
-use crate::piece::{NextBatch, Unit, in_slices};
+use crate::piece::{BatchSize, NextRows, Rows, Unit};
 use crate::storage::{FileReader, StoredFile};
-
-type Decoded<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+use crate::workspace::Workspace;
 
 /// A batch, or a dictionary.
 #[derive(Clone, Copy)]
@@ -50,14 +53,10 @@ fn read_at(file: &FileReader, start: u64, len: u64) -> Decoded<Buffer> {
     Ok(bytes.freeze().into())
 }
 
-fn word_at(file: &FileReader, start: u64) -> Decoded<u32> {
-    Ok(u32::from_le_bytes(read_at(file, start, 4)?[..].try_into()?))
-}
-
 /// A message's description, and where its body starts. It is empty at the end of a stream.
 fn head_at(file: &FileReader, start: u64) -> Decoded<(Buffer, u64)> {
-    let start = start + if word_at(file, start)? == u32::MAX { 4 } else { 0 };
-    let len = word_at(file, start)?.into();
+    let start = start + if file.u32_at(start)? == u32::MAX { 4 } else { 0 };
+    let len = file.u32_at(start)?.into();
     Ok((read_at(file, start + 4, len)?, start + 4 + len))
 }
 
@@ -103,7 +102,7 @@ fn index(file: &FileReader) -> Decoded<(Schema, Vec<Block>)> {
             .checked_sub(10)
             .filter(|end| read_at(file, end + 4, 6).is_ok_and(|magic| magic[..] == *b"ARROW1"));
         let end = end.ok_or("it has no footer")?;
-        let footer_len = word_at(file, end)?.into();
+        let footer_len = file.u32_at(end)?.into();
         let footer = read_at(file, end.saturating_sub(footer_len), footer_len)?;
         let footer = root_as_footer(&footer).map_err(|error| error.to_string())?;
         let batches = footer.recordBatches().ok_or("its footer lists no batches")?;
@@ -168,7 +167,7 @@ impl IpcFile {
             .iter()
             .filter(|block| block.dictionary.is_some_and(|(id, _)| Some(id) == own))
         {
-            self.decode(&file, block, &[], &mut known)?;
+            self.read_dictionary(&file, block, &mut known)?;
             if !known.values().all(&mut take) {
                 break;
             }
@@ -176,13 +175,14 @@ impl IpcFile {
         Ok(())
     }
 
-    /// Reads some columns of some blocks, in slices of `batch_rows`.
+    /// Reads some columns of some blocks.
     pub fn read(
         self: Arc<Self>,
         span: Range<u64>,
         columns: Vec<usize>,
-        batch_rows: usize,
-    ) -> Result<NextBatch> {
+        size: BatchSize,
+        workspace: Arc<dyn Workspace>,
+    ) -> Result<NextRows> {
         let (file, mut known) = (self.file.open()?, HashMap::new());
         let mut earlier = HashMap::<_, Vec<_>>::new();
         for block in self.blocks.iter().take(span.start as usize) {
@@ -195,36 +195,64 @@ impl IpcFile {
         let mut due = Vec::from_iter(earlier.into_values().flatten());
         due.sort_by_key(|block| block.start);
         due.extend(self.blocks.iter().take(span.end as usize).skip(span.start as usize));
-        let blocks = due
-            .into_iter()
-            .filter_map(move |block| self.decode(&file, &block, &columns, &mut known).transpose());
-        Ok(in_slices(blocks, batch_rows))
+        let mut due = due.into_iter();
+        let mut dictionary_bytes = HashMap::<i64, u64>::new();
+        let mut body: Option<Body> = None;
+        Ok(Box::new(move || {
+            let path = &self.file.path;
+            loop {
+                if let Some(body) = &mut body
+                    && let Some(batch) =
+                        decoding("Arrow", path, || body.next_batch(&*workspace, path))?
+                {
+                    return Ok(Some(Rows { batch, ends_batch: true }));
+                }
+                body = None;
+                let Some(block) = due.next() else { return Ok(None) };
+                if let Some((id, is_delta)) = block.dictionary {
+                    let own = dictionary_bytes.entry(id).or_default();
+                    *own = block.bytes.saturating_add(if is_delta { *own } else { 0 });
+                }
+                // A dictionary is held as it is stored and in its plain type.
+                let held =
+                    dictionary_bytes.values().fold(0, |sum: u64, bytes| sum.saturating_add(*bytes));
+                workspace.require(held.saturating_mul(2), path, || {
+                    format!("a dictionary of {held} bytes")
+                })?;
+                if block.dictionary.is_some() {
+                    self.read_dictionary(&file, &block, &mut known)?;
+                    continue;
+                }
+                body = Some(decoding("Arrow", path, || {
+                    let (head, start) = head_at(&file, block.start)?;
+                    let message = root_as_message(&head).map_err(|error| error.to_string())?;
+                    let stored = file.part(start, block.end.saturating_sub(start))?;
+                    let fits = workspace.try_hold(block.bytes.saturating_add(2 * held));
+                    let contents = body::Contents::new(
+                        &message,
+                        stored,
+                        &known,
+                        (!fits).then_some(&*workspace),
+                    )?;
+                    Body::open(contents, &self.schema, &columns, size)
+                })?);
+            }
+        }))
     }
 
-    fn decode(
+    fn read_dictionary(
         &self,
         file: &FileReader,
         block: &Block,
-        columns: &[usize],
         known: &mut HashMap<i64, ArrayRef>,
-    ) -> Result<Option<RecordBatch>> {
-        decoding_as("Arrow", &self.file.path, || -> Decoded<_> {
+    ) -> Result<()> {
+        decoding("Arrow", &self.file.path, || {
             let (head, start) = head_at(file, block.start)?;
             let message = root_as_message(&head).map_err(|error| error.to_string())?;
-            let (body, version) =
-                (read_at(file, start, block.end.saturating_sub(start))?, message.version());
-            if let Some(dictionary) = message.header_as_dictionary_batch() {
-                read_dictionary(&body, dictionary, &self.schema, known, &version)?;
-                return Ok(None);
-            }
-            Ok(Some(read_record_batch(
-                &body,
-                batch_of(&message)?,
-                self.schema.clone(),
-                known,
-                Some(columns),
-                &version,
-            )?))
+            let body = read_at(file, start, block.end.saturating_sub(start))?;
+            let dictionary =
+                message.header_as_dictionary_batch().ok_or("a dictionary is missing")?;
+            Ok(read_dictionary(&body, dictionary, &self.schema, known, &message.version())?)
         })
     }
 }

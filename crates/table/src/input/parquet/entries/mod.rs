@@ -1,0 +1,222 @@
+//! Decodes a column chunk one entry at a time, in little memory however large its pages are.
+//!
+//! This is several times slower than the parquet crate, which holds a whole page and a whole
+//! dictionary. It serves to measure a chunk, and to write it again in small pages.
+
+mod codecs;
+mod numbers;
+mod values;
+
+use std::path::Path;
+
+use parquet::basic::{Compression, Type as Physical};
+use parquet::file::metadata::ColumnChunkMetaData;
+
+use self::codecs::FarCopy;
+use self::numbers::Runs;
+use self::values::{Dictionary, Values};
+use super::pages::{Header, PageKind, Pages, encoding, value_width};
+use crate::error::Decoded;
+use crate::storage::FileReader;
+use crate::workspace::{Sections, Workspace, pour};
+
+/// A larger page is decompressed to a temporary file.
+const MAX_PAGE_BYTES: u64 = 4 << 20;
+/// A longer value needs the workspace's leave.
+const SHORT_VALUE_BYTES: u64 = 1 << 20;
+
+/// A value, a null or an empty list.
+pub struct Entry<'a> {
+    /// Its repetition level, which is 0 at the start of a row, and its definition level.
+    pub levels: [u8; 2],
+    pub value: Option<&'a [u8]>,
+}
+
+/// A column chunk, with all that it takes to read it.
+#[derive(Clone, Copy)]
+pub struct Chunk<'a> {
+    pub path: &'a Path,
+    pub file: &'a FileReader,
+    pub metadata: &'a ColumnChunkMetaData,
+    pub workspace: &'a dyn Workspace,
+}
+
+impl Chunk<'_> {
+    /// The greatest repetition and definition levels.
+    pub fn max_levels(self) -> [u8; 2] {
+        let column = self.metadata.column_descr();
+        [column.max_rep_level() as u8, column.max_def_level() as u8]
+    }
+
+    /// Gives the entries to `visit`, for as long as that says to go on.
+    pub fn for_each_entry(self, visit: impl FnMut(Entry<'_>) -> Decoded<bool>) -> Decoded<()> {
+        self.go_through(true, visit)
+    }
+
+    /// As [`for_each_entry`](Self::for_each_entry), but leaves out the values, which saves decoding them.
+    pub fn for_each_level(self, visit: impl FnMut(Entry<'_>) -> Decoded<bool>) -> Decoded<()> {
+        self.go_through(false, visit)
+    }
+
+    fn go_through(
+        self,
+        wants_values: bool,
+        mut visit: impl FnMut(Entry<'_>) -> Decoded<bool>,
+    ) -> Decoded<()> {
+        let max_levels = self.max_levels();
+        let width = value_width(self.metadata);
+        let permit = |len: u64| -> Decoded<()> {
+            if width.is_some_and(|width| width != len) {
+                return Err("a value does not have its column's length".into());
+            }
+            if len > SHORT_VALUE_BYTES {
+                self.workspace.require_row(len, self.path)?;
+            }
+            Ok(())
+        };
+        let mut pages = Pages::of(self.file, self.metadata)?;
+        let mut dictionary = None;
+        let mut value = Vec::new();
+        while let Some(header) = pages.peek()? {
+            let mut data = self.open(&mut pages, &header)?;
+            if header.kind == PageKind::Dictionary {
+                let what = || format!("a dictionary of {} values", header.values);
+                self.workspace.require(
+                    if width.is_none() { 8 * header.values } else { 0 },
+                    self.path,
+                    what,
+                )?;
+                dictionary = Some(Dictionary::new(data, header.values, self.metadata)?);
+                continue;
+            }
+            let mut repetitions = take_levels(&mut data, &header, 0, max_levels[0])?;
+            let present = count_present(data.clone(), &header, max_levels[1])?;
+            let mut definitions = take_levels(&mut data, &header, 1, max_levels[1])?;
+            // A page of nulls may end with its levels.
+            let mut values = None;
+            for _ in 0..header.values {
+                let levels = [next_level(&mut repetitions)?, next_level(&mut definitions)?];
+                if levels[0] > max_levels[0] || levels[1] > max_levels[1] {
+                    return Err("a page has a level that its column does not".into());
+                }
+                let is_present = wants_values && levels[1] == max_levels[1];
+                if is_present {
+                    let values = match &mut values {
+                        Some(values) => values,
+                        None => values.insert(Values::new(
+                            &data,
+                            present,
+                            &header,
+                            self.metadata,
+                            dictionary.as_ref(),
+                        )?),
+                    };
+                    values.next(&mut value, &permit)?;
+                }
+                if !visit(Entry { levels, value: is_present.then_some(&value) })? {
+                    return Ok(());
+                }
+            }
+            // Nothing else shows that values of a fixed width are out of step.
+            if self.metadata.column_type() == Physical::FIXED_LEN_BYTE_ARRAY
+                && values.as_mut().map_or(Ok(false), Values::has_more)?
+            {
+                return Err("a page has more bytes than its values".into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Decompresses the page that was peeked at.
+    fn open(self, pages: &mut Pages, header: &Header) -> Decoded<FileReader> {
+        let bytes = header.bytes.max(header.stored_bytes);
+        if bytes > MAX_PAGE_BYTES && codecs::can_stream(self.metadata.compression()) {
+            match self.open_in_steps(header) {
+                Ok(page) => {
+                    pages.skip()?;
+                    return Ok(page);
+                }
+                Err(error) if error.is::<FarCopy>() => {}
+                Err(error) => return Err(error),
+            }
+        }
+        self.workspace.require(2 * bytes, self.path, || format!("a page of {bytes} bytes"))?;
+        Ok(FileReader::in_memory(pages.read()?.buffer().clone()))
+    }
+
+    /// Decompresses a page to a temporary file.
+    fn open_in_steps(self, header: &Header) -> Decoded<FileReader> {
+        let mut codec = self.metadata.compression();
+        let stored = self.file.part(header.start, header.stored_bytes)?;
+        if let Some(stated) = header.checksum {
+            let mut found = crc32fast::Hasher::new();
+            pour(stored.at(0), &mut |bytes| {
+                found.update(bytes);
+                Ok(())
+            })?;
+            if found.finalize() != stated {
+                return Err("a page's checksum is wrong".into());
+            }
+        }
+        let mut levels = 0;
+        if let PageKind::V2 { level_bytes, is_compressed, .. } = header.kind {
+            levels = level_bytes[0] + level_bytes[1];
+            if !is_compressed || levels == header.bytes {
+                codec = Compression::UNCOMPRESSED;
+            }
+        }
+        if codec == Compression::UNCOMPRESSED {
+            return Ok(stored);
+        }
+        let wrong_size = "a page does not have the size that it says";
+        let mut page = Sections::new(self.workspace)?;
+        let mut left = header.bytes;
+        let mut write = |bytes: &[u8]| -> Decoded<()> {
+            left = left.checked_sub(bytes.len() as u64).ok_or(wrong_size)?;
+            Ok(page.write(bytes)?)
+        };
+        pour(stored.part(0, levels)?, &mut write)?;
+        codecs::decompress(codec, &stored.rest(levels)?, &mut write)?;
+        if left > 0 {
+            return Err(wrong_size.into());
+        }
+        Ok(page.finish_section()?)
+    }
+}
+
+/// Takes the repetition levels, whose `place` is 0, or the definition levels off the start of a page.
+fn take_levels(
+    data: &mut FileReader,
+    header: &Header,
+    place: usize,
+    max_level: u8,
+) -> Decoded<Option<Runs>> {
+    let width = u8::BITS - max_level.leading_zeros();
+    let (start, len, is_packed) = match header.kind {
+        PageKind::V2 { level_bytes, .. } => (0, level_bytes[place], false),
+        PageKind::V1 { level_encodings } if width > 0 => match level_encodings[place] {
+            encoding::RLE => (4, data.u32_at(0)?.into(), false),
+            encoding::BIT_PACKED => (0, (header.values * u64::from(width)).div_ceil(8), true),
+            _ => return Err("a page's levels have an unknown encoding".into()),
+        },
+        _ => return Ok(None),
+    };
+    let levels = data.part(start, len)?;
+    *data = data.rest(start + len)?;
+    Ok((width > 0)
+        .then(|| if is_packed { Runs::packed(&levels, width) } else { Runs::new(&levels, width) }))
+}
+
+/// The values that are not null, in a page whose definition levels come next.
+fn count_present(mut data: FileReader, header: &Header, max_level: u8) -> Decoded<u64> {
+    let mut levels = take_levels(&mut data, header, 1, max_level)?;
+    let mut present = 0;
+    for _ in 0..header.values {
+        present += u64::from(next_level(&mut levels)? == max_level);
+    }
+    Ok(present)
+}
+
+fn next_level(levels: &mut Option<Runs>) -> Decoded<u8> {
+    levels.as_mut().map_or(Ok(0), |levels| Ok(levels.next()? as u8))
+}

@@ -1,0 +1,136 @@
+//! The memory and the disk that a reader may use, besides the batch that it gives.
+//!
+//! A file's footer does not say how much it takes to read it. So a reader measures what it is about to
+//! decode, and asks first. The batches that it gives do not depend on the answers.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::error::Decoded;
+use crate::limits::ROW_COPIES;
+use crate::storage::{FileReader, OpenFile};
+use crate::{Error, ErrorKind, Result};
+
+/// One task's room for reading, which one reader uses at a time. Sizes are totals: what has been granted
+/// stays so until the task ends.
+pub trait Workspace: Send + Sync {
+    /// Whether the reader may hold this much, which it could do without.
+    fn try_hold(&self, bytes: u64) -> bool;
+
+    /// Whether the reader may hold this much, without which it fails.
+    fn hold(&self, bytes: u64) -> bool;
+
+    /// An empty file, which goes when it is dropped.
+    fn temporary_file(&self) -> Result<Arc<dyn TemporaryFile>>;
+}
+
+/// A local file that can be read while it grows.
+pub trait TemporaryFile: OpenFile {
+    /// Adds bytes at the end.
+    fn append(&self, bytes: &[u8]) -> Result<()>;
+}
+
+impl dyn Workspace + '_ {
+    /// Holds `bytes` for something in a file, or fails with words that name `what` it is.
+    pub(crate) fn require(
+        &self,
+        bytes: u64,
+        path: &Path,
+        what: impl FnOnce() -> String,
+    ) -> Result<()> {
+        if self.hold(bytes) {
+            return Ok(());
+        }
+        let what = format!(
+            "has {}, which is too large for a worker's memory; raise --memory-limit, or read less with --columns",
+            what()
+        );
+        Err(ErrorKind::TooLarge.at(path, what))
+    }
+
+    /// Holds what it takes to pass on a row of so many `bytes`.
+    pub(crate) fn require_row(&self, bytes: u64, path: &Path) -> Result<()> {
+        self.require(bytes.saturating_mul(ROW_COPIES), path, || {
+            format!("a row of at least {bytes} bytes")
+        })
+    }
+}
+
+/// The workspace of a process that has no memory limit, such as a client.
+pub fn unlimited() -> Arc<dyn Workspace> {
+    Arc::new(Unlimited)
+}
+
+struct Unlimited;
+
+impl Workspace for Unlimited {
+    fn try_hold(&self, bytes: u64) -> bool {
+        bytes <= 512 << 20
+    }
+
+    fn hold(&self, bytes: u64) -> bool {
+        // Only a damaged file asks for more.
+        bytes <= 16 << 30
+    }
+
+    fn temporary_file(&self) -> Result<Arc<dyn TemporaryFile>> {
+        Ok(Arc::new(Unnamed(tempfile::tempfile().map_err(no_room)?)))
+    }
+}
+
+struct Unnamed(File);
+
+fn no_room(error: io::Error) -> Error {
+    Error::no_room(format!("a temporary file cannot be written: {error}"), None)
+}
+
+impl OpenFile for Unnamed {
+    fn read_at(&self, into: &mut [u8], offset: u64) -> io::Result<usize> {
+        FileExt::read_at(&self.0, into, offset)
+    }
+}
+
+impl TemporaryFile for Unnamed {
+    fn append(&self, bytes: &[u8]) -> Result<()> {
+        (&self.0).write_all(bytes).map_err(no_room)
+    }
+}
+
+/// Writes sections to a temporary file, one after the other.
+pub struct Sections {
+    file: Arc<dyn TemporaryFile>,
+    /// Where the present section starts.
+    start: u64,
+    end: u64,
+}
+
+impl Sections {
+    pub fn new(workspace: &dyn Workspace) -> Result<Self> {
+        Ok(Self { file: workspace.temporary_file()?, start: 0, end: 0 })
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.end += bytes.len() as u64;
+        self.file.append(bytes)
+    }
+
+    /// Ends the present section, and gives it.
+    pub fn finish_section(&mut self) -> io::Result<FileReader> {
+        let start = std::mem::replace(&mut self.start, self.end);
+        FileReader::new(self.file.clone(), self.end).rest(start)
+    }
+}
+
+/// Passes all of a stream to `sink`, a little at a time.
+pub fn pour(mut from: impl io::Read, sink: &mut dyn FnMut(&[u8]) -> Decoded<()>) -> Decoded<()> {
+    let mut buffer = vec![0; 128 << 10];
+    loop {
+        match from.read(&mut buffer)? {
+            0 => return Ok(()),
+            len => sink(&buffer[..len])?,
+        }
+    }
+}
