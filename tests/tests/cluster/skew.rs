@@ -83,8 +83,10 @@ fn a_hot_key_survives_the_loss_of_a_worker_that_holds_some_of_it(rig: &Rig) {
     cluster.workers[1].signal(Signal::KILL);
     drop(brake);
     let summary = client.finish().json(0);
-    // The hot partition is sent again, from the copies that were made after the loss itself.
-    assert!(summary["bytes_resent"].as_u64() > Some(INPUT_BYTES / 2), "{summary}");
+    // The hot partition is sent again, from the copies that were made after the loss itself. How much of it
+    // crosses the network depends on which pieces its owner has read. Without it, the lost partitions
+    // would be a quarter of the other keys, which have a twentieth of the input in all.
+    assert!(summary["bytes_resent"].as_u64() > Some(INPUT_BYTES / 20), "{summary}");
     assert!(
         summary["workers_lost"] == 1 && summary["input_passes"].as_f64() < Some(2.5),
         "{summary}"
