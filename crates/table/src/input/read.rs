@@ -159,6 +159,7 @@ impl Source {
             origins: origins.collect::<Result<_>>()?,
             schema,
             rows_left: unit.rows,
+            has_ended: false,
             rows_before: piece.lines_before,
             size,
             cutter: Cutter::new(size.most_bytes() as usize),
@@ -196,6 +197,8 @@ impl Source {
 pub struct Batches {
     file: StoredFile,
     reader: NextRows,
+    /// The reader must not be asked again.
+    has_ended: bool,
     schema: SchemaRef,
     origins: Vec<Origin>,
     rows_left: u64,
@@ -224,12 +227,11 @@ impl Batches {
 
     /// Reads until a batch is ready, or the piece has ended.
     fn read_until_cut(&mut self) -> Result<()> {
-        let mut has_ended = false;
-        while self.cut.is_empty() && !has_ended {
+        while self.cut.is_empty() && !self.has_ended {
             let read = (self.reader)()?;
-            has_ended = read.is_none();
+            self.has_ended = read.is_none();
             let rows = read.as_ref().map_or(0, |read| read.batch.num_rows()) as u64;
-            if rows > self.rows_left || has_ended && self.rows_left > 0 {
+            if rows > self.rows_left || self.has_ended && self.rows_left > 0 {
                 let what = "is damaged: it does not hold the number of rows that it says";
                 return Err(ErrorKind::InputDamaged.at(&self.file.path, what));
             }
