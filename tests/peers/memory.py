@@ -32,7 +32,7 @@ def fingerprint(folder: Path) -> object:
     rows = f"'{folder}/*.parquet' as row"
     return duckdb.sql(
         f"select count(*), sum(hash(row)), bit_xor(hash(row, 1)) from {rows}"
-    ).fetchone()
+    ).fetchall()
 
 
 def check_largest(data: Path, scale: int) -> int:
@@ -44,7 +44,7 @@ def check_largest(data: Path, scale: int) -> int:
         f"select l_orderkey, filename from read_parquet('{folder}/out/*.parquet', filename = true)"
     )
     divided = f"select 1 from ({keys}) group by l_orderkey having min(filename) < max(filename)"
-    assert duckdb.sql(divided).fetchone() is None
+    assert duckdb.sql(f"{divided} limit 1").fetchall() == []
     print(f"Scale {scale} is right: {seconds:.1f} s, {spilled} MiB spilled, a peak of {peak} MiB.")
     return peak
 
