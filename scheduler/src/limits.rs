@@ -23,6 +23,9 @@ pub const TAKE_OVER_SECONDS: f64 = 0.25;
 pub const BYTES_PER_SECOND: f64 = 1e9;
 /// A task fails once this many workers have died under it.
 pub const MIN_DEATHS: u32 = 3;
+/// Or this many, if it runs none of a user's code. Such a task stays within the memory limit, so a few
+/// deaths under it are more likely chance than its doing.
+pub const MIN_BUILT_IN_DEATHS: u32 = 7;
 /// Or up to this many, in a job whose workers keep dying for other reasons.
 pub const MAX_DEATHS: u32 = 12;
 /// When a link between live workers has failed this often, the job gives up one of them.

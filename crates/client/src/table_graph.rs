@@ -18,17 +18,19 @@ pub struct Function<'a> {
     pub args: Bytes,
     /// How much of the job's input it reads.
     input_bytes: u64,
+    is_built_in: bool,
 }
 
 impl<'a> Function<'a> {
     pub fn new(name: &'a str, args: Bytes) -> Self {
-        Self { name, args, input_bytes: 0 }
+        Self { name, args, input_bytes: 0, is_built_in: false }
     }
 }
 
 impl Function<'static> {
     pub fn step(step: &Step) -> Result<Self> {
-        Ok(Self { name: step.name(), args: encode(step)?, input_bytes: step.input_bytes() })
+        let input_bytes = step.input_bytes();
+        Ok(Self { name: step.name(), args: encode(step)?, input_bytes, is_built_in: true })
     }
 }
 
@@ -45,8 +47,9 @@ impl Builder {
         keep: Keep,
     ) -> TaskId {
         // By place and not by name, since a user's function may share a name with a step.
-        if self.0.kinds.last().is_none_or(|kind| kind.function != function.name) {
-            self.0.kinds.push(Kind::new(function.name));
+        let kind = Kind { is_built_in: function.is_built_in, ..Kind::new(function.name) };
+        if self.0.kinds.last() != Some(&kind) {
+            self.0.kinds.push(kind);
         }
         let id = TaskId(self.0.tasks.len() as u32);
         let kind = self.0.kinds.len() as u32 - 1;

@@ -62,6 +62,8 @@ pub struct Kind {
     pub function: String,
     /// What each task holds while it runs.
     pub resources: Resources,
+    /// The function is a step of a table job, and runs none of a user's code.
+    pub is_built_in: bool,
 }
 
 impl Kind {
@@ -69,7 +71,7 @@ impl Kind {
     pub const DATA: &str = "(data)";
     /// A function that needs no resources.
     pub fn new(function: &str) -> Self {
-        Self { function: function.to_owned(), resources: Resources::new() }
+        Self { function: function.to_owned(), ..Self::default() }
     }
 }
 

@@ -159,12 +159,13 @@ impl Job {
         let started = Vec::from_iter(worker.started_runs());
         let suspects = Vec::from_iter(self.runs_on(worker).map(|(run, assignment)| Suspect {
             task: assignment.task,
+            kind: &assignment.kind,
             can_have_started: started.contains(&run),
             was_isolated: assignment.is_isolated,
         }));
         let Some(task) = self.blame.on_death(&suspects) else { return };
-        let deaths = self.blame.limit();
-        let function = &self.kinds[self.graph[task].kind].function;
+        let kind = &self.kinds[self.graph[task].kind].kind;
+        let (deaths, function) = (self.blame.limit(kind), &kind.function);
         let what = format!(
             "{deaths} workers died while they ran task {task} ({function}); look at their logs"
         );

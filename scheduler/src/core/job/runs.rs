@@ -16,7 +16,7 @@ use crate::core::worker::Assignment;
 
 impl Job {
     pub fn must_isolate(&self, id: TaskId) -> bool {
-        self.blame.must_isolate(id)
+        self.blame.must_isolate(id, &self.kinds[self.graph[id].kind].kind)
     }
 
     /// Sends a queued task to a worker, and gives the seconds that it is estimated to take.
