@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.feather
 import pyarrow.parquet as pq
 
@@ -69,6 +70,16 @@ def one_arrow_batch(rng: Rng, path: Path, codec: str) -> pa.Table:
     return table
 
 
+def permuted_list_views(rng: Rng, path: Path) -> pa.Table:
+    """Any few of its rows have items from all over the batch."""
+    items = pa.array(rng.random(20_000_000))
+    offsets = pa.array(rng.permutation(20_000) * 1000, pa.int32())
+    views = pa.ListViewArray.from_arrays(offsets, pa.array(np.full(20_000, 1000, np.int32)), items)
+    pyarrow.feather.write_feather(keyed([views]), path, "uncompressed", chunksize=len(views))
+    starts = pa.array(np.arange(20_001) * 1000, pa.int32())
+    return keyed([pa.ListArray.from_arrays(starts, views.flatten())])
+
+
 def sparse_objects(rng: Rng, path: Path) -> None:
     rows = ({"key": row, "c0": {f"k{row % 5000}": row}} for row in range(35_000))
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
@@ -83,6 +94,7 @@ HARD: dict[str, Callable[[Rng, Path], pa.Table | None]] = {
     "many_row_groups.parquet": lambda rng, path: floats(rng, path, 200, 20_000, 10),
     "one_batch.arrow": lambda rng, path: one_arrow_batch(rng, path, "uncompressed"),
     "one_lz4_batch.arrow": lambda rng, path: one_arrow_batch(rng, path, "lz4"),
+    "permuted_list_views.arrow": permuted_list_views,
     "sparse_objects.jsonl": sparse_objects,
 }
 
@@ -124,6 +136,12 @@ def random_column(rng: Rng, rows: int, size: int, depth: int) -> pa.Array:
     lengths = uneven(rng, rows, size // item_bytes, max(most // item_bytes, 1)) * ~nulls
     offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
     items = random_column(rng, int(offsets[-1]), int(offsets[-1]) * item_bytes, 0)
+    if pa.types.is_large_string(items.type):
+        # Where long items meet in a long list, the row would be more than a worker can hold.
+        ends = np.cumsum(pc.binary_length(items).fill_null(0).to_numpy())
+        nulls |= np.diff(np.concatenate([[0], ends])[offsets]) > 1.5 * most + item_bytes
+        items = items.filter(np.repeat(~nulls, lengths))
+        offsets = np.concatenate([[0], np.cumsum(lengths * ~nulls)]).astype(np.int32)
     return pa.ListArray.from_arrays(offsets, items, mask=pa.array(nulls))
 
 

@@ -78,6 +78,13 @@ def test_a_broadcast_of_the_largest_size(tmp_path):
     assert pq.read_table(tmp_path / "out").equals(in_key_order(table))
 
 
+def test_a_large_dictionary_that_is_left_out_takes_no_memory(tmp_path):
+    values = shapes.strings(np.random.default_rng(1), np.full(1000, 150_000))
+    table = shapes.keyed([pa.DictionaryArray.from_arrays(np.arange(1000), values)])
+    pa.feather.write_feather(table, tmp_path / "in.arrow", "uncompressed")
+    check(tmp_path, tmp_path / "in.arrow", table.select(["key"]), JOBS[:1], "--columns", "key")
+
+
 def test_the_planner_samples_strings_whose_size_is_not_stated(tmp_path):
     path = tmp_path / "in.parquet"
     shapes.repeated_long_strings(np.random.default_rng(1), path)

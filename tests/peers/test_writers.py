@@ -74,6 +74,36 @@ def test_distant_int96_times_are_read_in_microseconds_when_asked(tmp_path):
     assert found["t"].to_pylist() == times
 
 
+def test_an_int96_times_text_does_not_depend_on_the_rows_beside_it(tmp_path):
+    def stored(nanos_of_day, day):
+        return struct.pack("<qI", nanos_of_day, 2_440_588 + day)
+
+    path = tmp_path / "in.parquet"
+    times = pa.array([123_456_789, 1], pa.timestamp("ns"))
+    plain = {
+        "compression": "none",
+        "use_dictionary": False,
+        "use_deprecated_int96_timestamps": True,
+    }
+    write(path, {"k": [1, 2], "t": times}, {"by": "hive"}, **plain)
+    last_day = (dt.date(9999, 12, 31) - dt.date(1970, 1, 1)).days
+    path.write_bytes(path.read_bytes().replace(stored(1, 0), stored(0, last_day)))
+    near, far = pq.read_table(run(tmp_path, "shuffle", path, "--types", "t:string"))[
+        "t"
+    ].to_pylist()
+    assert near.endswith("00:00:00.123456789") and far.startswith("9999-12-31")
+    assert "1677 to 2262" in attempt("head", path, "--types", "t:int64").stderr
+
+
+def test_fastparquets_fixed_text_is_read_despite_its_padding(tmp_path):
+    frame = pd.DataFrame(
+        {"k": range(7), "s": pd.Series(["abc", "xyz"] * 3 + ["end"], dtype=object)}
+    )
+    fastparquet.write(str(tmp_path / "in.parquet"), frame, fixed_text={"s": 3})
+    found = pq.read_table(run(tmp_path, "shuffle", tmp_path / "in.parquet"))
+    assert found["s"].cast(pa.binary()).cast(pa.string()).to_pylist() == frame["s"].tolist()
+
+
 @pytest.mark.parametrize("writer", ["pyarrow", "fastparquet"])
 @pytest.mark.parametrize("reader", ["pyarrow", "fastparquet"])
 def test_pandas_types_outlive_mixing_choosing_and_merging(tmp_path, writer, reader):

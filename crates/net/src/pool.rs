@@ -183,8 +183,9 @@ where
         if let Some(dial) = unbegun.filter(|_| !has_failed) {
             return drop(dial.send(link));
         }
-        let is_unwanted =
-            matches!(entry.link.clone().now_or_never(), Some(Ok(own)) if own.is_peer_done());
+        // A peer that has given UCX up adopts no comm over it, so both must settle on the peer's.
+        let is_unwanted = matches!(entry.link.clone().now_or_never(), Some(Ok(own))
+            if own.is_peer_done() || own.info().transport == "ucx" && link.info().fallback.is_some());
         if yields || has_failed || is_unwanted || entry.dialling.is_none() {
             *entry = adopted(link, entry.dialling.take(), history);
         }

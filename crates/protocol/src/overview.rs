@@ -96,6 +96,8 @@ pub struct Span {
 pub struct Vitals {
     /// The size of its spill files.
     pub bytes_on_disk: u64,
+    /// Whether they take so much of its `--spill-limit` that it should not take over others' shards.
+    pub is_short_of_room: bool,
     /// Its buffers on its GPU.
     pub bytes_on_device: u64,
     /// Only the logs that have changed.

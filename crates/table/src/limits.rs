@@ -115,6 +115,8 @@ pub(crate) const READER_BYTES: u64 = 16 << 20;
 pub(crate) const ROW_COPIES: u64 = 4;
 /// About what Arrow takes for each column of a batch, besides the values.
 pub(crate) const ARRAY_BYTES: usize = 256;
+/// An assemble and its writer take about this many times that for each column.
+pub(crate) const ARRAYS_AT_ONCE: usize = 16;
 /// Cutting a batch may take this much for the headers of its shards.
 pub(crate) const SHARD_HEADERS_BYTES: usize = 8 << 20;
 /// Where a footer does not give the size of strings, about this many of a file's row groups are sampled.

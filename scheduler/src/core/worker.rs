@@ -61,7 +61,7 @@ pub struct Worker {
     pub health: Health,
 }
 
-/// What a worker last said of itself. Placement does not depend on it.
+/// What a worker last said of itself. Of placement, only the taking over of partitions depends on it.
 #[derive(Default)]
 pub struct Health {
     /// How long the scheduler has listened without hearing from the worker.

@@ -13,7 +13,9 @@ pub async fn accept(
     frames: Vec<Frame>,
 ) -> Result<Reply> {
     let bytes = lengths.iter().copied().fold(0, u64::saturating_add);
-    let frame = <[Frame; 1]>::try_from(frames).ok().filter(|[frame]| frame.len() as u64 == bytes);
+    // Empty shards would take memory that no frame accounts for.
+    let is_sound = |[frame]: &[Frame; 1]| frame.len() as u64 == bytes && !lengths.contains(&0);
+    let frame = <[Frame; 1]>::try_from(frames).ok().filter(is_sound);
     let [frame] =
         frame.ok_or(Error::Protocol("it lent shards that are not as it said".to_owned()))?;
     let Some(job) = shared.jobs.get(loan.job).filter(|_| !shared.retiring.is_cancelled()) else {

@@ -209,6 +209,10 @@ impl ServedComm {
             || Error::Protocol("it pushed shards that do not match their credit".to_owned());
 
         let [frame] = <[Frame; 1]>::try_from(frames).map_err(|_| mismatch())?;
+        // Empty shards would take memory that no credit accounts for.
+        if parcel.shards.iter().any(|header| header.bytes == 0) {
+            return Err(mismatch());
+        }
         let bytes = parcel.shards.iter().map(|header| header.bytes).fold(0, u64::saturating_add);
         let spent = self.credits.spend(credit, bytes).filter(|_| frame.len() as u64 == bytes);
         let (room, took) = spent.ok_or_else(mismatch)?;

@@ -6,9 +6,7 @@ use std::sync::Arc;
 use overhand_protocol::Failure;
 use overhand_protocol::worker::AssembleStep;
 use overhand_rt::{CancelToken, Task};
-use overhand_table::{
-    BinReceipt, Block, Counts, OutputPlan, PartReceipt, PartWriter, Sink, TablePlan,
-};
+use overhand_table::{BinReceipt, Block, Counts, OutputPlan, PartReceipt, Sink, TablePlan};
 
 use super::context::{Context, Output, check_cancelled, loader, until_cancelled};
 use super::scratch::TaskScratch;
@@ -104,11 +102,11 @@ fn write_parts(
 ) -> overhand_table::Result<WrittenParts> {
     let Partition { plan, number, sides, scratch } = bin;
     let mut parts = WrittenParts::default();
-    plan.divide(number, sides, &scratch, &mut |partition, sides, scratch| {
+    plan.divide(number, sides, &scratch, &mut |partition, sides, share| {
         check_cancelled(cancel)?;
-        let mut writer = PartWriter::create(output, partition, attempt)?;
+        let mut writer = scratch.create_part(output, partition, attempt)?;
         let mut write = |batch: &_| writer.write(batch);
-        let counts = plan.assemble(sides, scratch, &mut until_cancelled(cancel, &mut write))?;
+        let counts = plan.assemble(sides, share, &mut until_cancelled(cancel, &mut write))?;
         let sync = writer.finish()?;
         let sync = move || Ok(PartReceipt { attempt, rows: sync()?, counts });
         parts.syncing.push_back(overhand_rt::spawn(overhand_rt::unblock(sync)));

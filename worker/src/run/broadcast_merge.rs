@@ -6,7 +6,7 @@ use bytes::Bytes;
 use overhand_comm::{decode, encode};
 use overhand_protocol::Failure;
 use overhand_table::limits::{STREAM_BYTES, WRITER_BYTES};
-use overhand_table::{BinReceipt, PartReceipt, PartWriter, Piece, TablePlan};
+use overhand_table::{BinReceipt, PartReceipt, Piece, TablePlan};
 use serde::{Deserialize, Serialize};
 
 use super::context::{Context, Output, stream_inputs, until_cancelled};
@@ -54,7 +54,7 @@ fn write_part(
     let small = small_side(plan, context, &context.inputs, scratch)?;
     let output = plan.output().ok_or(overhand_table::Error::internal("a probe has no output"))?;
     let attempt = context.run.id.0;
-    let mut writer = PartWriter::create(output, part, attempt)?;
+    let mut writer = scratch.create_part(output, part, attempt)?;
     let mut write = |batch: &_| writer.write(batch);
     let (counts, matched) = plan.probe_in(
         workspace,

@@ -66,9 +66,11 @@ impl Context {
         self.inputs.iter().map(Stored::loading_bytes).sum()
     }
 
-    /// Waits for a turn on a compute thread, and says whether that came before the run was revoked.
+    /// Waits for a turn on a compute thread, and says whether the run is still wanted here. One that is
+    /// not must leave the shards alone, since they may be those of a later epoch by now.
     pub async fn wait_for_thread(&self) -> bool {
-        self.revoke.run_until_cancelled(self.compute.threads.run(|| Ok(()))).await.is_some()
+        let turn = self.revoke.run_until_cancelled(self.compute.threads.run(|| Ok(())));
+        self.cancel.run_until_cancelled(turn).await.flatten().is_some()
     }
 
     /// Keeps the run's result, unless that is a receipt. It may wait for the disk.

@@ -49,7 +49,11 @@ pub fn start(
         let output = match context.run.exchange {
             // Its shards stay in the exchange until it has a thread, so that they can still move.
             Some(ExchangeStep::Assemble(_)) if !context.wait_for_thread().await => {
-                Ok(Output::Revoked)
+                if context.cancel.is_cancelled() {
+                    Err(context::cancelled())
+                } else {
+                    Ok(Output::Revoked)
+                }
             }
             Some(ExchangeStep::Assemble(step)) if !context.job.writes_files() => {
                 call_on_partition(context, functions, step).await

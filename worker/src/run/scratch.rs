@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use overhand_protocol::{Failure, WorkerId};
 use overhand_rt::CancelToken;
-use overhand_table::{Loader, Scratch};
+use overhand_table::{Loader, OutputPlan, PartWriter, Scratch};
 
 use super::context::{Context, Output, check_cancelled, loader};
 use crate::errors::store_error;
@@ -25,6 +25,8 @@ pub struct TaskScratch {
     /// Only an assemble may. What a broadcast merge keeps outlives the run, which a lost holder fails.
     may_lend: bool,
     scratch_bytes: usize,
+    /// By how much the task's needs exceed all the memory for tasks.
+    shortfall_bytes: usize,
     _reservation: Reservation,
 }
 
@@ -32,7 +34,8 @@ impl TaskScratch {
     /// Waits for `needed` bytes, and for as much scratch of `wanted` as leaves other threads theirs.
     pub async fn reserve(context: &Context, needed: usize, wanted: usize) -> Self {
         let store = &context.job.store;
-        let share = store.shared().budget().working_bytes as usize / context.compute.threads.len();
+        let working_bytes = store.shared().budget().working_bytes as usize;
+        let share = working_bytes / context.compute.threads.len();
         let scratch_bytes = wanted.min(share.saturating_sub(needed).max(MIN_SCRATCH_BYTES));
         let reservation = store.shared().reserve_working(needed + scratch_bytes).await;
         Self {
@@ -42,8 +45,19 @@ impl TaskScratch {
             lost_holder: context.lost_holder.clone(),
             may_lend: context.run.exchange.is_some(),
             scratch_bytes,
+            shortfall_bytes: (needed + scratch_bytes).saturating_sub(working_bytes),
             _reservation: reservation,
         }
+    }
+
+    /// Starts a part, whose writer makes up for any memory that the task lacks.
+    pub fn create_part(
+        &self,
+        output: &OutputPlan,
+        partition: u32,
+        attempt: u64,
+    ) -> overhand_table::Result<PartWriter> {
+        PartWriter::create_short_of(output, partition, attempt, self.shortfall_bytes)
     }
 
     /// Does a step with this memory on a compute thread, and makes its result the run's.

@@ -26,6 +26,7 @@ pub async fn send_heartbeats<Never>(
         links.release_idle();
         let vitals = Vitals {
             bytes_on_disk: store.bytes_on_disk(),
+            is_short_of_room: store.is_short_of_room(),
             bytes_on_device: store.bytes_on_device(),
             links: links.transfers.take_changed(links.own_id()),
         };

@@ -87,6 +87,10 @@ impl SpillFolder {
         self.used_bytes.load(Ordering::Relaxed)
     }
 
+    pub fn limit_bytes(&self) -> u64 {
+        self.limit_bytes
+    }
+
     pub fn is_used(&self) -> bool {
         self.files_made.load(Ordering::Relaxed) > 0
     }

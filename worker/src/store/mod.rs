@@ -100,6 +100,11 @@ impl Store {
         self.folder.used_bytes()
     }
 
+    /// Whether its spill files leave too little room to take on more than its own share of a job.
+    pub fn is_short_of_room(&self) -> bool {
+        self.folder.used_bytes() > self.folder.limit_bytes() / 4
+    }
+
     pub fn bytes_on_device(&self) -> u64 {
         self.gpu.as_ref().map_or(0, |gpu| gpu.used_bytes())
     }

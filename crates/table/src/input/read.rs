@@ -84,7 +84,10 @@ impl Source {
                 .filter(|(_, field)| wanted.remove(aliases.resolve(field.name())).is_some())
                 .unzip()
         };
-        let is_retyped = |own: &Field| self.retyped.contains(aliases.resolve(own.name()));
+        let chosen_type = |own: &Field| {
+            let name = self.retyped.get(aliases.resolve(own.name()))?;
+            Some(schema.field_with_name(name).ok()?.data_type().clone())
+        };
         let (reader, fields) = match input.kind {
             Kind::Text(index) => {
                 let layout = self.layouts.get(index).ok_or_else(malformed)?;
@@ -103,7 +106,7 @@ impl Source {
                 Footer::Parquet(footer) => {
                     let (columns, fields) = present(footer.declared());
                     let choices = TimeChoices {
-                        retyped: fields.iter().map(|field| is_retyped(field)).collect(),
+                        retyped: fields.iter().map(|field| chosen_type(field)).collect(),
                         spark_zone: self.spelling.spark_zone.as_ref(),
                     };
                     (

@@ -7,7 +7,7 @@ use arrow_array::RecordBatch;
 
 use super::arrow::ArrowPart;
 use super::names::{METADATA_KEY, attempt_path};
-use super::parquet::ParquetPart;
+use super::parquet::{ParquetPart, Stash};
 use super::plan::OutputPlan;
 use crate::cut::Cutter;
 use crate::limits::{GATHER_BYTES, MIN_PAGE_BYTES, ROW_GROUP_BYTES};
@@ -76,6 +76,18 @@ pub struct PartWriter {
 impl PartWriter {
     /// Starts a part's file.
     pub fn create(plan: &OutputPlan, partition: u32, attempt: u64) -> Result<Self> {
+        Self::create_short_of(plan, partition, attempt, 0)
+    }
+
+    /// For a task that has `shortfall_bytes` less memory than it needs. That much of each row group
+    /// waits in a temporary file.
+    #[doc(hidden)]
+    pub fn create_short_of(
+        plan: &OutputPlan,
+        partition: u32,
+        attempt: u64,
+        shortfall_bytes: usize,
+    ) -> Result<Self> {
         let path = attempt_path(&plan.attempts, partition, attempt);
         let storage = storage::of(&path)?;
         let file = storage.create(&path).map_err(|error| failed(&path, error))?;
@@ -86,8 +98,17 @@ impl PartWriter {
             (plain.fields().len() * MIN_PAGE_BYTES).clamp(GATHER_BYTES, ROW_GROUP_BYTES / 4);
         let encoder = match plan.format {
             Format::Parquet => {
-                let part =
-                    ParquetPart::new(file, (declared, categories), plain, codec, &plan.sorted_by);
+                let room_bytes = (ROW_GROUP_BYTES + group_bytes).saturating_sub(shortfall_bytes);
+                let folder = plan.attempts.clone();
+                let stash = Stash::new(room_bytes, move || storage.temporary_file(&folder));
+                let part = ParquetPart::new(
+                    file,
+                    (declared, categories),
+                    plain,
+                    codec,
+                    &plan.sorted_by,
+                    stash,
+                );
                 Encoder::Parquet(Box::new(part.map_err(|error| failed(&path, error))?))
             }
             Format::Arrow => {

@@ -1,7 +1,8 @@
 //! The memory that a plan's steps reserve before they start.
 
 use super::TablePlan;
-use crate::limits::{MAX_CHUNK_BYTES, ROW_COPIES, STREAM_BYTES, WRITER_BYTES};
+use crate::cut::overhead_bytes;
+use crate::limits::{ARRAYS_AT_ONCE, MAX_CHUNK_BYTES, ROW_COPIES, STREAM_BYTES, WRITER_BYTES};
 use crate::operator::Memory;
 use crate::{Block, Piece};
 
@@ -31,9 +32,12 @@ impl TablePlan {
         let largest =
             sides.iter().flatten().map(|block| block.bytes / block.rows.max(1) as usize).max();
         let long_row = ROW_COPIES as usize * largest.unwrap_or(0);
+        // A wide table's arrays and column chunks take much however few rows they have.
+        let fields = self.stage.sides.iter().map(|side| side.source.schema().plain().fields());
+        let columns = ARRAYS_AT_ONCE * fields.map(overhead_bytes).sum::<usize>();
         match self.stage.operator.memory(&self.stage.operands(), sides) {
             Ok(Memory { needed, wanted }) => (
-                needed.min(WRITER_BYTES + STREAM_BYTES) + long_row,
+                needed.min(WRITER_BYTES + STREAM_BYTES) + long_row + columns,
                 wanted.max(dividing).min(MAX_CHUNK_BYTES),
             ),
             // The plan is malformed, which the assemble itself will say.

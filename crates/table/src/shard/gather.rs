@@ -212,7 +212,7 @@ fn offsets(parts: &[Part<'_>], rows: usize) -> Result<OffsetBuffer<i64>> {
 }
 
 fn nested(part: &Part<'_>) -> Result<ArrayRef> {
-    let batch = StreamDecoder::new().decode(&mut Buffer::from(part.data))?;
+    let batch = StreamDecoder::new().decode(&mut Buffer::from(part.shard.slice_ref(part.data)))?;
     let column = batch.and_then(|batch| batch.columns().first().cloned());
     column.filter(|column| column.len() == part.rows).ok_or_else(damaged)
 }

@@ -61,7 +61,8 @@ impl Job {
             return;
         };
         let kind = &self.kinds[self.graph[assemble].kind];
-        let members = self.staying_members(cluster);
+        let members =
+            self.staying_members(cluster).filter(|member| !member.health.vitals.is_short_of_room);
         let idle = Vec::from_iter(
             members.filter(|member| member.has_idle_thread() && member.supports(&kind.kind)),
         );

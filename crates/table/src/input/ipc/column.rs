@@ -8,10 +8,15 @@ use arrow_array::{ArrayRef, make_array};
 use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow_data::{ArrayData, ArrayDataBuilder, ByteView, MAX_INLINE_VIEW_LEN};
 use arrow_schema::DataType;
+use arrow_select::concat::concat;
 use overhand_buffer::BufferMut;
 
 use crate::error::Decoded;
+use crate::limits::ARRAY_BYTES;
 use crate::storage::FileReader;
+
+/// List views that lie among this many times their own items are read one by one.
+const MAX_UNLISTED_ITEMS: u64 = 4;
 
 /// What one read may take, once its dictionaries, views and runs have been resolved.
 pub struct Allowance {
@@ -199,7 +204,7 @@ impl Column {
         Ok(array.add_buffer(Buffer::from_vec(views)).add_buffer(Buffer::from_vec(text)))
     }
 
-    /// Reads all items from the first that any of the lists has to the last.
+    /// Reads all items from the first that any of the lists has to the last, unless few of those are theirs.
     fn read_list_views(
         &self,
         array: ArrayDataBuilder,
@@ -212,11 +217,17 @@ impl Column {
         let lists = || offsets.iter().zip(&sizes).filter(|(_, size)| **size > 0);
         let first = lists().map(|(offset, _)| *offset).min().unwrap_or(0);
         let end = lists().map(|(offset, size)| offset.saturating_add(*size)).max().unwrap_or(0);
-        let before = allowance.used_bytes;
-        let items = self.children[0].read(first..end, allowance)?;
-        // Lists may share their items.
-        let repeats = sizes.iter().sum::<u64>() / (end - first).max(1);
-        allowance.take((allowance.used_bytes - before).saturating_mul(repeats))?;
+        let listed = sizes.iter().copied().fold(0, u64::saturating_add);
+        let (items, first) = if (end - first) / MAX_UNLISTED_ITEMS > listed {
+            (self.read_lists_apart(&mut offsets, &sizes, allowance)?, 0)
+        } else {
+            let before = allowance.used_bytes;
+            let items = self.children[0].read(first..end, allowance)?;
+            // Lists may share their items.
+            let repeats = listed / (end - first).max(1);
+            allowance.take((allowance.used_bytes - before).saturating_mul(repeats))?;
+            (items, first)
+        };
         for (offset, _) in offsets.iter_mut().zip(&sizes).filter(|(_, size)| **size == 0) {
             *offset = first;
         }
@@ -224,6 +235,25 @@ impl Column {
             .add_buffer(offsets_from(first, &offsets, width))
             .add_buffer(offsets_from(0, &sizes, width))
             .add_child_data(items))
+    }
+
+    /// Reads the items of each list by themselves, and gives the lists their `offsets` in the result.
+    fn read_lists_apart(
+        &self,
+        offsets: &mut [u64],
+        sizes: &[u64],
+        allowance: &mut Allowance,
+    ) -> Decoded<ArrayData> {
+        let mut lists = Vec::new();
+        let mut next = 0;
+        for (offset, &size) in offsets.iter_mut().zip(sizes).filter(|(_, size)| **size > 0) {
+            allowance.take(ARRAY_BYTES as u64)?;
+            let items = self.children[0].read(*offset..offset.saturating_add(size), allowance)?;
+            lists.push(make_array(items));
+            *offset = next;
+            next += size;
+        }
+        Ok(concat(&Vec::from_iter(lists.iter().map(AsRef::as_ref)))?.to_data())
     }
 
     fn read_runs(

@@ -5,7 +5,7 @@
 mod body;
 mod column;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
@@ -125,6 +125,12 @@ fn index(file: &FileReader) -> Decoded<(Schema, Vec<Block>)> {
     Ok((schema, blocks))
 }
 
+/// The dictionaries that some columns have, at any depth.
+fn dictionary_ids(columns: &Schema) -> HashSet<i64> {
+    #[expect(deprecated, reason = "IPC messages name a dictionary by nothing else")]
+    columns.flattened_fields().into_iter().filter_map(|field| field.dict_id()).collect()
+}
+
 impl IpcFile {
     pub fn open(file: &StoredFile) -> Result<Self> {
         let reader = file.open()?;
@@ -195,6 +201,8 @@ impl IpcFile {
         let mut due = Vec::from_iter(earlier.into_values().flatten());
         due.sort_by_key(|block| block.start);
         due.extend(self.blocks.iter().take(span.end as usize).skip(span.start as usize));
+        let wanted = dictionary_ids(&self.schema.project(&columns)?);
+        due.retain(|block| block.dictionary.is_none_or(|(id, _)| wanted.contains(&id)));
         let mut due = due.into_iter();
         let mut dictionary_bytes = HashMap::<i64, u64>::new();
         let mut body: Option<Body> = None;

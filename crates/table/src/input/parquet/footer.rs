@@ -14,7 +14,7 @@ use parquet::file::metadata::{
 use parquet::file::reader::ChunkReader;
 use parquet::schema::types::SchemaDescriptor;
 
-use super::release::release;
+use super::release::parquet_mr_release;
 use crate::storage::FileReader;
 use crate::thrift::{self, Fields};
 
@@ -141,8 +141,7 @@ fn mend_chunks(groups: &mut [RowGroupMetaData], end: i64, writer: Option<&str>) 
 
 /// Before 1.2.9, parquet-mr left the header of a dictionary page out of its chunk's size.
 fn omits_dictionary_header(writer: &str) -> bool {
-    let Some(rest) = writer.strip_prefix("parquet-mr") else { return false };
-    release(rest.trim_start().trim_start_matches("version ")) < [1, 2, 9]
+    parquet_mr_release(writer).is_some_and(|release| release < [1, 2, 9])
 }
 
 /// Adds up a file's row groups.

@@ -2,7 +2,7 @@
 //!
 //! A first pass measures the columns whose rows vary, which gives a number of rows that is safe to read
 //! at once. The same pass gives [small pages](super::small_pages) to the columns whose own pages and
-//! dictionaries would take too much.
+//! dictionaries would take too much, or that the parquet crate would misread.
 
 use std::collections::HashMap;
 
@@ -10,6 +10,7 @@ use super::entries::{Chunk, Entry};
 use super::pages::{
     Headers, PageKind, decoder_bytes, encoding, entry_bytes, has_even_rows, value_width,
 };
+use super::release::needs_own_decoder;
 use super::small_pages::{PageWriter, SmallPages};
 use crate::error::Decoded;
 use crate::limits::{MAX_BATCH_ROWS, READER_BYTES};
@@ -66,7 +67,7 @@ fn held_bytes(chunk: Chunk<'_>) -> Decoded<u64> {
     let mut dictionary = 0;
     let mut largest = 0;
     while let Some(header) = headers.next()? {
-        largest = largest.max(header.bytes);
+        largest = largest.max(header.bytes + header.lengths_bytes());
         if header.kind == PageKind::Dictionary {
             dictionary = header.bytes + 8 * header.values;
         }
@@ -87,13 +88,15 @@ fn has_alp_pages(chunk: Chunk<'_>) -> Decoded<bool> {
 }
 
 /// Says which chunks keep their own pages: the smallest, for as long as they fit in `room`.
-fn keep_own_pages(chunks: &[Chunk<'_>], mut room: u64) -> Decoded<Vec<bool>> {
+fn keep_own_pages(chunks: &[Chunk<'_>], writer: &str, mut room: u64) -> Decoded<Vec<bool>> {
     let held = chunks.iter().map(|chunk| held_bytes(*chunk)).collect::<Decoded<Vec<_>>>()?;
     let mut order = Vec::from_iter(0..chunks.len());
     order.sort_by_key(|place| held[*place]);
     let mut keeps = vec![false; chunks.len()];
     for place in order {
-        keeps[place] = held[place] <= room || has_alp_pages(chunks[place])?;
+        let chunk = chunks[place];
+        keeps[place] = held[place] <= room && !needs_own_decoder(writer, chunk.metadata)
+            || has_alp_pages(chunk)?;
         if keeps[place] {
             room = room.saturating_sub(held[place]);
         }
@@ -102,7 +105,12 @@ fn keep_own_pages(chunks: &[Chunk<'_>], mut room: u64) -> Decoded<Vec<bool>> {
 }
 
 /// Finds the largest read of up to about `most_rows` that stays within `most_bytes`, or else one row.
-pub fn measure(chunks: &[Chunk<'_>], most_rows: usize, most_bytes: u64) -> Decoded<Measured> {
+pub fn measure(
+    chunks: &[Chunk<'_>],
+    file_writer: &str,
+    most_rows: usize,
+    most_bytes: u64,
+) -> Decoded<Measured> {
     let Some(&Chunk { workspace, path, .. }) = chunks.first() else {
         return Ok(Measured { read_rows: most_rows, small_pages: Vec::new() });
     };
@@ -116,7 +124,8 @@ pub fn measure(chunks: &[Chunk<'_>], most_rows: usize, most_bytes: u64) -> Decod
     let mut largest_reads = [0; READ_SIZES];
     // The rows that have more than their share of a read in some columns, with the bytes of those.
     let mut long_rows = HashMap::<u64, u64>::new();
-    for (&chunk, keeps_own_pages) in chunks.iter().zip(keep_own_pages(chunks, READER_BYTES / 2)?) {
+    let keeps = keep_own_pages(chunks, file_writer, READER_BYTES / 2)?;
+    for (&chunk, keeps_own_pages) in chunks.iter().zip(keeps) {
         let entry_bytes = entry_bytes(chunk.metadata);
         if keeps_own_pages && has_even_rows(chunk.metadata) {
             for (size, bytes) in largest_reads.iter_mut().enumerate() {

@@ -134,7 +134,8 @@ impl PageReader for MeteredPages {
         }
         self.meter.held.fetch_sub(self.page_bytes + self.decoded_bytes, Relaxed);
         self.meter.passed.fetch_add(self.decoded_bytes, Relaxed);
-        let last_page_bytes = std::mem::replace(&mut self.page_bytes, header.bytes);
+        let last_page_bytes =
+            std::mem::replace(&mut self.page_bytes, header.bytes + header.lengths_bytes());
         self.decoded_bytes = self.most_decoded(&header);
         self.meter
             .take(self.page_bytes + self.decoded_bytes, last_page_bytes + header.stored_bytes)?;
@@ -142,14 +143,7 @@ impl PageReader for MeteredPages {
     }
 
     fn peek_next_page(&mut self) -> Result<Option<PageMetadata>> {
-        Ok(self.pages.peek()?.map(|header| PageMetadata {
-            num_rows: match header.kind {
-                PageKind::V2 { rows, .. } => Some(rows as usize),
-                _ => None,
-            },
-            num_levels: Some(header.values as usize),
-            is_dict: header.kind == PageKind::Dictionary,
-        }))
+        self.pages.peek_next_page()
     }
 
     fn skip_next_page(&mut self) -> Result<()> {

@@ -4,11 +4,12 @@ use std::io::{self, BufReader, Read, Seek};
 use std::sync::Arc;
 
 use parquet::basic::{Compression, Type as Physical};
-use parquet::column::page::{Page, PageReader};
+use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 
+use super::entries::check_length_counts;
 use crate::storage::FileReader;
 use crate::thrift::{self, Fields};
 
@@ -56,6 +57,18 @@ pub struct Header {
     /// Its entries, with the nulls and the empty lists.
     pub values: u64,
     pub encoding: u32,
+}
+
+impl Header {
+    /// Whether its strings' lengths are stored apart from them, as differences.
+    pub fn has_delta_lengths(&self) -> bool {
+        matches!(self.encoding, encoding::DELTA_LENGTH_BYTE_ARRAY | encoding::DELTA_BYTE_ARRAY)
+    }
+
+    /// What the parquet crate takes for those, which it decodes all at once.
+    pub fn lengths_bytes(&self) -> u64 {
+        if self.has_delta_lengths() { 8 * self.values } else { 0 }
+    }
 }
 
 /// The numbers and booleans of a struct, by their ids.
@@ -157,13 +170,19 @@ impl Headers {
 pub struct Pages {
     headers: Headers,
     peeked: Option<Header>,
+    max_levels: [u8; 2],
     reader: SerializedPageReader<FileReader>,
 }
 
 impl Pages {
     pub fn of(file: &FileReader, chunk: &ColumnChunkMetaData) -> Result<Self> {
         let reader = SerializedPageReader::new(Arc::new(file.clone()), chunk, 0, None)?;
-        Ok(Self { headers: Headers::of(file, chunk), peeked: None, reader })
+        Ok(Self {
+            headers: Headers::of(file, chunk),
+            peeked: None,
+            max_levels: max_levels(chunk),
+            reader,
+        })
     }
 
     pub fn peek(&mut self) -> Result<Option<Header>> {
@@ -175,10 +194,14 @@ impl Pages {
 
     /// Reads the page that was peeked at.
     pub fn read(&mut self) -> Result<Page> {
-        self.peeked = None;
-        self.reader
-            .get_next_page()?
-            .ok_or_else(|| ParquetError::EOF("a page is missing".to_owned()))
+        let page = self.reader.get_next_page()?;
+        let page = page.ok_or_else(|| ParquetError::EOF("a page is missing".to_owned()))?;
+        if let Some(header) = self.peeked.take().filter(Header::has_delta_lengths) {
+            let data = FileReader::in_memory(page.buffer().clone());
+            check_length_counts(data, &header, self.max_levels)
+                .map_err(|error| ParquetError::General(error.to_string()))?;
+        }
+        Ok(page)
     }
 
     /// Passes over the page that was peeked at.
@@ -190,6 +213,41 @@ impl Pages {
         }
         self.reader.skip_next_page()
     }
+}
+
+impl PageReader for Pages {
+    fn get_next_page(&mut self) -> Result<Option<Page>> {
+        self.peek()?.map(|_| self.read()).transpose()
+    }
+
+    fn peek_next_page(&mut self) -> Result<Option<PageMetadata>> {
+        Ok(self.peek()?.map(|header| PageMetadata {
+            num_rows: match header.kind {
+                PageKind::V2 { rows, .. } => Some(rows as usize),
+                _ => None,
+            },
+            num_levels: Some(header.values as usize),
+            is_dict: header.kind == PageKind::Dictionary,
+        }))
+    }
+
+    fn skip_next_page(&mut self) -> Result<()> {
+        self.get_next_page().map(drop)
+    }
+}
+
+impl Iterator for Pages {
+    type Item = Result<Page>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.get_next_page().transpose()
+    }
+}
+
+/// The greatest repetition and definition levels.
+pub fn max_levels(chunk: &ColumnChunkMetaData) -> [u8; 2] {
+    let column = chunk.column_descr();
+    [column.max_rep_level() as u8, column.max_def_level() as u8]
 }
 
 /// The bytes of each of a chunk's values, unless they vary. A boolean counts as one.

@@ -10,11 +10,12 @@ use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups};
 use parquet::column::page::{PageIterator, PageReader};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
-use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::entries::Chunk;
 use super::measured::measure;
 use super::metered::{Meter, MeteredPages};
+use super::pages::Pages;
+use super::release::needs_own_decoder;
 use crate::error::Decoded;
 use crate::piece::BatchSize;
 use crate::storage::FileReader;
@@ -33,6 +34,12 @@ pub struct Selection {
     pub workspace: Arc<dyn Workspace>,
 }
 
+impl Selection {
+    fn writer(&self) -> &str {
+        self.metadata.file_metadata().created_by().unwrap_or_default()
+    }
+}
+
 pub struct RowGroupReader {
     selection: Arc<Selection>,
     group: Arc<RowGroupMetaData>,
@@ -48,7 +55,7 @@ pub struct RowGroupReader {
     rows_given: usize,
 }
 
-type Pages = Result<Box<dyn PageReader>, ParquetError>;
+type OpenedChunk = Result<Box<dyn PageReader>, ParquetError>;
 
 impl RowGroupReader {
     pub fn new(selection: Arc<Selection>, group: RowGroupMetaData) -> Decoded<Self> {
@@ -67,7 +74,16 @@ impl RowGroupReader {
             rows_given: 0,
         };
         let (file, group) = (reader.selection.file.clone(), reader.group.clone());
-        let open = |leaf| -> Pages {
+        if reader
+            .selection
+            .leaves
+            .iter()
+            .any(|leaf| needs_own_decoder(reader.selection.writer(), group.column(*leaf)))
+        {
+            reader.start_measured()?;
+            return Ok(reader);
+        }
+        let open = |leaf| -> OpenedChunk {
             Ok(Box::new(MeteredPages::new(&file, group.column(leaf), meter.clone())?))
         };
         match reader.start(batch_rows, &open) {
@@ -126,21 +142,16 @@ impl RowGroupReader {
             metadata: group.column(*leaf),
             workspace: &**workspace,
         };
-        let measured =
-            measure(&Vec::from_iter(leaves.iter().map(chunk)), self.batch_rows, size.most_bytes())?;
-        let open = |leaf| -> Pages {
+        let chunks = Vec::from_iter(leaves.iter().map(chunk));
+        let measured = measure(&chunks, selection.writer(), self.batch_rows, size.most_bytes())?;
+        let open = |leaf| -> OpenedChunk {
             let small = leaves
                 .binary_search(&leaf)
                 .ok()
                 .and_then(|place| measured.small_pages[place].clone());
             Ok(match small {
                 Some(small) => Box::new(small),
-                None => Box::new(SerializedPageReader::new(
-                    Arc::new(file.clone()),
-                    group.column(leaf),
-                    0,
-                    None,
-                )?),
+                None => Box::new(Pages::of(file, group.column(leaf))?),
             })
         };
         Ok(self.start(measured.read_rows, &open)?)
@@ -149,7 +160,7 @@ impl RowGroupReader {
     fn start(
         &mut self,
         read_rows: usize,
-        open: &dyn Fn(usize) -> Pages,
+        open: &dyn Fn(usize) -> OpenedChunk,
     ) -> Result<(), ParquetError> {
         let source = PageSource { metadata: &self.selection.metadata, group: &self.group, open };
         let start = |levels| {
@@ -165,7 +176,7 @@ impl RowGroupReader {
 struct PageSource<'a> {
     metadata: &'a ParquetMetaData,
     group: &'a RowGroupMetaData,
-    open: &'a dyn Fn(usize) -> Pages,
+    open: &'a dyn Fn(usize) -> OpenedChunk,
 }
 
 impl RowGroups for PageSource<'_> {
@@ -189,9 +200,9 @@ impl RowGroups for PageSource<'_> {
 struct OneChunk(Option<Box<dyn PageReader>>);
 
 impl Iterator for OneChunk {
-    type Item = Pages;
+    type Item = OpenedChunk;
 
-    fn next(&mut self) -> Option<Pages> {
+    fn next(&mut self) -> Option<OpenedChunk> {
         self.0.take().map(Ok)
     }
 }

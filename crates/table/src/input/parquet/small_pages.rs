@@ -8,6 +8,7 @@ use parquet::errors::Result;
 use parquet::file::reader::ChunkReader;
 
 use super::entries::{Chunk, Entry};
+use super::pages::max_levels;
 use crate::error::Decoded;
 use crate::storage::FileReader;
 use crate::thrift::put_varint;
@@ -60,7 +61,7 @@ impl<'a> PageWriter<'a> {
             file,
             physical: chunk.metadata.column_type(),
             page_bytes,
-            max_levels: chunk.max_levels(),
+            max_levels: max_levels(chunk.metadata),
             levels: Default::default(),
             values: Vec::new(),
             entries: 0,

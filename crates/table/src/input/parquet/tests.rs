@@ -40,15 +40,24 @@ impl Workspace for Tight {
 }
 
 fn batches(path: &Path, workspace: Arc<dyn Workspace>) -> Vec<RecordBatch> {
-    let Input { source, pieces } = Input::plan(&Table::from(path), &[], Format::Parquet).unwrap();
+    try_batches(path, workspace).unwrap()
+}
+
+fn try_batches(path: &Path, workspace: Arc<dyn Workspace>) -> Result<Vec<RecordBatch>> {
+    let Input { source, pieces } = Input::plan(&Table::from(path), &[], Format::Parquet)?;
     let mut all = Vec::new();
     for piece in &pieces {
-        let mut batches = source
-            .read_columns(piece, source.schema.plain().clone(), 1 << 20, workspace.clone())
-            .unwrap();
-        all.extend(std::iter::from_fn(|| batches.next_batch().unwrap()));
+        let mut batches = source.read_columns(
+            piece,
+            source.schema.plain().clone(),
+            1 << 20,
+            workspace.clone(),
+        )?;
+        while let Some(batch) = batches.next_batch()? {
+            all.push(batch);
+        }
     }
-    all
+    Ok(all)
 }
 
 /// Says whether the tight reader has needed a temporary file.
@@ -198,5 +207,28 @@ fn a_refusal_in_the_middle_of_a_row_group_changes_no_batch() {
             .set_data_page_row_count_limit(500)
             .set_write_batch_size(100);
         assert_read_alike(&table, properties.set_max_row_group_row_count(Some(12_000)), grants);
+    }
+}
+
+#[test]
+fn a_page_that_claims_more_lengths_than_values_is_refused() {
+    let text = LargeStringArray::from_iter_values((0..100).map(|row| "x".repeat(row * 37 % 50)));
+    let table = RecordBatch::try_from_iter([("text", Arc::new(text) as ArrayRef)]).unwrap();
+    for encoding in [Encoding::DELTA_LENGTH_BYTE_ARRAY, Encoding::DELTA_BYTE_ARRAY] {
+        let properties =
+            WriterProperties::builder().set_dictionary_enabled(false).set_encoding(encoding);
+        let mut file = Vec::new();
+        let mut writer =
+            ArrowWriter::try_new(&mut file, table.schema(), Some(properties.build())).unwrap();
+        writer.write(&table).unwrap();
+        writer.close().unwrap();
+        // Blocks of 128 in 4 miniblocks, and then the count, which becomes 2^34.
+        let count = 3 + file.windows(4).rposition(|bytes| bytes == [0x80, 1, 4, 100]).unwrap();
+        file[count..count + 5].copy_from_slice(&[0x80, 0x80, 0x80, 0x80, 0x40]);
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("in.parquet");
+        std::fs::write(&path, file).unwrap();
+        let error = try_batches(&path, unlimited()).unwrap_err().to_string();
+        assert!(error.contains("too many lengths"), "{error}");
     }
 }

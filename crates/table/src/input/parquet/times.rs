@@ -5,9 +5,12 @@ use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arrow_array::RecordBatch;
+use arrow_array::cast::AsArray;
+use arrow_array::types::{TimestampMicrosecondType, TimestampNanosecondType};
+use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow_data::ArrayData;
 use arrow_schema::{DataType, Schema, TimeUnit};
+use arrow_select::zip::zip;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use parquet::arrow::ARROW_SCHEMA_META_KEY;
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
@@ -16,20 +19,20 @@ use parquet::file::metadata::ParquetMetaData;
 
 use super::calendar::LegacyCalendar;
 
-use crate::schema::{rewrite, with_type};
+use crate::schema::{retype, rewrite, with_type};
 use crate::{ErrorKind, Result};
 
 /// What the user has said of a file's times.
 pub struct TimeChoices<'a> {
-    /// For each column that is read, whether the user chose its type.
-    pub retyped: Vec<bool>,
+    /// For each column that is read, the plain type that the user chose, if any.
+    pub retyped: Vec<Option<DataType>>,
     pub spark_zone: Option<&'a String>,
 }
 
 /// Checks or rebases the times of a file's batches.
 pub struct TimeMender {
     pub path: PathBuf,
-    pub retyped: Vec<bool>,
+    pub retyped: Vec<Option<DataType>>,
     pub calendar: Option<LegacyCalendar>,
     /// How each leaf of the columns is stored.
     pub leaves: Vec<Physical>,
@@ -49,15 +52,12 @@ impl TimeMender {
                     .at(&self.path, format!("in column {:?}: {what}", field.name()))
             };
             let mut column = batch.column(place).clone();
-            if let Some(micros) = in_micros.as_ref().map(|batch| batch.column(place))
-                && has_wrapped(&column.to_data(), &micros.to_data())
-            {
-                if !self.retyped[place] {
-                    return Err(refuse(
+            if let Some(micros) = in_micros.as_ref().map(|batch| batch.column(place)) {
+                column = choose_reading(&column, micros, self.retyped[place].as_ref())?.ok_or_else(|| {
+                    refuse(
                         "it has INT96 times outside the years 1677 to 2262, which nanoseconds cannot hold; read them in microseconds with --types COLUMN:timestamp, or leave a nested column out with --columns",
-                    ));
-                }
-                column = micros.clone();
+                    )
+                })?;
             }
             if let Some(calendar) = &self.calendar {
                 column = calendar.rebase(&column, &mut leaves).map_err(|error| {
@@ -68,6 +68,29 @@ impl TimeMender {
         }
         Ok(RecordBatch::try_from_iter(columns)?)
     }
+}
+
+/// The reading of a column that suits the type that was `chosen` for it, or `None` if neither does. A
+/// row's value never depends on the rows that were read with it, since those differ with the memory.
+fn choose_reading(
+    nanos: &ArrayRef,
+    micros: &ArrayRef,
+    chosen: Option<&DataType>,
+) -> Result<Option<ArrayRef>> {
+    let nano_times = nanos.as_primitive_opt::<TimestampNanosecondType>();
+    let times = nano_times.zip(micros.as_primitive_opt::<TimestampMicrosecondType>());
+    Ok(match (times, chosen) {
+        (Some(_), Some(DataType::Timestamp(..) | DataType::Date32)) => Some(micros.clone()),
+        (Some((nano_times, micro_times)), Some(text @ DataType::LargeUtf8)) => {
+            let is_sound = BooleanArray::from_binary(nano_times, micro_times, is_same_time);
+            Some(zip(&is_sound, &retype(nanos, text)?, &retype(micros, text)?)?)
+        }
+        _ => (!has_wrapped(&nanos.to_data(), &micros.to_data())).then(|| nanos.clone()),
+    })
+}
+
+fn is_same_time(nanos: i64, micros: i64) -> bool {
+    nanos.div_euclid(1000) == micros
 }
 
 fn has_wrapped(nanos: &ArrayData, micros: &ArrayData) -> bool {
@@ -82,7 +105,7 @@ fn has_wrapped(nanos: &ArrayData, micros: &ArrayData) -> bool {
     }
     (0..nanos.len()).any(|row| {
         nanos.is_valid(row)
-            && nanos.buffer::<i64>(0)[row].div_euclid(1000) != micros.buffer::<i64>(0)[row]
+            && !is_same_time(nanos.buffer::<i64>(0)[row], micros.buffer::<i64>(0)[row])
     })
 }
 

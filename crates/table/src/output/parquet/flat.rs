@@ -17,6 +17,7 @@ use super::dictionary::{Dictionary, word};
 use super::hybrid;
 use super::page_index::PageIndex;
 use super::pages::{Compressor, Pages, parquet_codec};
+use super::stash::Stash;
 use super::statistics::{NumberBounds, Order, StringBounds};
 use crate::Compression;
 use crate::cut::span_bytes;
@@ -130,8 +131,13 @@ impl FlatColumn {
         })
     }
 
-    /// Adds a page, and gives the memory that the chunk now holds.
-    pub fn write(&mut self, slices: &[ArrayRef], buffers: &mut Buffers) -> Result<usize> {
+    /// Adds a page, and gives the memory that the chunk would take if all of it were held.
+    pub fn write(
+        &mut self,
+        slices: &[ArrayRef],
+        buffers: &mut Buffers,
+        stash: &Stash,
+    ) -> Result<usize> {
         let Buffers { page, indices, compressor } = buffers;
         let rows = slices.iter().map(|slice| slice.len()).sum::<usize>();
         let present = slices.iter().map(|slice| self.present(slice)).collect::<Result<Vec<_>>>()?;
@@ -158,12 +164,12 @@ impl FlatColumn {
                 self.unused.get_mut(*index as usize).into_iter().for_each(|unused| *unused = false);
             }
             hybrid::put_indices(page, indices, self.dictionary.len());
-            self.pages.add_data(page, rows, Encoding::RLE_DICTIONARY, compressor)?;
+            self.pages.add_data(page, rows, Encoding::RLE_DICTIONARY, compressor, stash)?;
             self.indexed_pages = true;
             self.indexing = self.dictionary.plain.len() <= MAX_DICTIONARY_BYTES;
         } else {
             present.iter().for_each(|values| self.put_plain(values, page));
-            self.pages.add_data(page, rows, Encoding::PLAIN, compressor)?;
+            self.pages.add_data(page, rows, Encoding::PLAIN, compressor, stash)?;
         }
         self.rows += rows as u64;
         let nulls = slices.iter().map(|slice| slice.null_count() as u64).sum::<u64>();

@@ -11,6 +11,7 @@ mod hybrid;
 mod output;
 mod page_index;
 mod pages;
+mod stash;
 mod statistics;
 #[cfg(test)]
 mod tests;
@@ -32,6 +33,7 @@ use self::flat::{Buffers, FlatColumn};
 use self::general::{GeneralColumn, MAX_OPEN_LEAVES};
 use self::output::PartFile;
 use self::page_index::PageIndex;
+pub use self::stash::Stash;
 use super::plan::SortedBy;
 use crate::Compression;
 use crate::limits::{ROW_GROUP_BYTES, ROW_GROUP_ROWS};
@@ -50,6 +52,7 @@ pub struct ParquetPart {
     categories: Vec<Vec<String>>,
     plain: SchemaRef,
     buffers: Buffers,
+    stash: Stash,
     /// The open row group. It is empty between groups.
     columns: Vec<Column>,
     rows: usize,
@@ -63,6 +66,7 @@ impl ParquetPart {
         plain: SchemaRef,
         codec: Compression,
         sorted_by: &[SortedBy],
+        stash: Stash,
     ) -> Result<Self> {
         let metadata = declared
             .metadata()
@@ -88,6 +92,7 @@ impl ParquetPart {
             categories,
             plain,
             buffers: Buffers::new(codec),
+            stash,
             columns: Vec::new(),
             rows: 0,
         })
@@ -101,7 +106,7 @@ impl ParquetPart {
         for (index, column) in self.columns.iter_mut().enumerate() {
             let slices = Vec::from_iter(group.iter().map(|batch| batch.column(index).clone()));
             bytes += match column {
-                Column::Flat(flat) => flat.write(&slices, &mut self.buffers)?,
+                Column::Flat(flat) => flat.write(&slices, &mut self.buffers, &self.stash)?,
                 Column::General(general) => general.write(&slices)?,
             };
         }
@@ -150,10 +155,13 @@ impl ParquetPart {
             self.columns.push(match flat {
                 Some(flat) => Column::Flat(flat),
                 None => Column::General(GeneralColumn::new(
-                    self.plain.fields()[index].clone(),
-                    stored.root_schema().get_fields()[index].clone(),
+                    (
+                        self.plain.fields()[index].clone(),
+                        stored.root_schema().get_fields()[index].clone(),
+                    ),
                     leaves[index].len(),
                     self.file.properties().clone(),
+                    self.stash.clone(),
                     keeps_rows,
                 )?),
             });
@@ -173,6 +181,7 @@ impl ParquetPart {
             }
         }
         self.rows = 0;
+        self.stash.clear()?;
         group.close().map(drop)
     }
 }

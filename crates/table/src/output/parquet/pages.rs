@@ -10,6 +10,7 @@ use parquet::errors::{ParquetError, Result};
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 
+use super::stash::{Stash, Stashed};
 use crate::Compression;
 
 /// More than a page's header takes.
@@ -65,7 +66,7 @@ impl Compressor {
 /// Pages with their headers, in the order of the file.
 #[derive(Clone, Default)]
 pub struct Pages {
-    pages: VecDeque<Bytes>,
+    pages: VecDeque<Stashed>,
     pub bytes: usize,
     pub uncompressed_bytes: usize,
 }
@@ -77,6 +78,7 @@ impl Pages {
         rows: usize,
         encoding: Encoding,
         compressor: &mut Compressor,
+        stash: &Stash,
     ) -> Result<()> {
         let data = Page::DataPage {
             buf: compressor.compress(page)?,
@@ -86,8 +88,8 @@ impl Pages {
             rep_level_encoding: Encoding::RLE,
             statistics: None,
         };
-        let framed = self.frame(data, page.len())?;
-        self.pages.extend(framed);
+        let [header, body] = self.frame(data, page.len())?;
+        self.pages.extend([Stashed::Held(header), stash.put(body)?]);
         Ok(())
     }
 
@@ -103,8 +105,8 @@ impl Pages {
             Page::DictionaryPage { buf, num_values, encoding: Encoding::PLAIN, is_sorted: false };
         let [header, body] = self.frame(dictionary, page.len())?;
         let len = header.len() + body.len();
-        self.pages.push_front(body);
-        self.pages.push_front(header);
+        self.pages.push_front(Stashed::Held(body));
+        self.pages.push_front(Stashed::Held(header));
         Ok(len)
     }
 
@@ -138,14 +140,17 @@ impl Write for Start {
 
 impl Read for Pages {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        while self.pages.front().is_some_and(Bytes::is_empty) {
-            self.pages.pop_front();
+        while let Some(page) = self.pages.pop_front() {
+            let mut page = page.load()?;
+            if page.is_empty() {
+                continue;
+            }
+            let len = page.len().min(into.len());
+            page.copy_to_slice(&mut into[..len]);
+            self.pages.push_front(Stashed::Held(page));
+            return Ok(len);
         }
-        let Some(page) = self.pages.front_mut() else { return Ok(0) };
-        let len = page.len().min(into.len());
-        page.copy_to_slice(&mut into[..len]);
-
-        Ok(len)
+        Ok(0)
     }
 }
 

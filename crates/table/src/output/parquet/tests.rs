@@ -1,14 +1,16 @@
 //! The parquet crate reads what the flat encoder wrote, and agrees with its statistics.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use arrow_array::{ArrayRef, Float64Array, Int64Array, LargeStringArray, RecordBatch};
+use arrow_array::types::Int64Type;
+use arrow_array::{ArrayRef, Float64Array, Int64Array, LargeStringArray, ListArray, RecordBatch};
 use arrow_schema::DataType;
 use arrow_select::concat::concat_batches;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
-use super::{ParquetPart, hybrid};
+use super::{ParquetPart, Stash, hybrid};
 use crate::Compression;
 
 fn random_batch(random: &mut fastrand::Rng) -> RecordBatch {
@@ -64,6 +66,7 @@ fn values_and_statistics_are_those_of_the_parquet_crate() {
             batch.schema(),
             codec,
             &[],
+            Stash::new(usize::MAX, tempfile::tempfile),
         )
         .unwrap();
         let mut start = 0;
@@ -111,6 +114,46 @@ fn values_and_statistics_are_those_of_the_parquet_crate() {
 }
 
 #[test]
+fn a_parts_bytes_do_not_depend_on_the_room_for_its_row_groups() {
+    let write = |batch: &RecordBatch, room_bytes| {
+        let files = Arc::new(AtomicUsize::new(0));
+        let made = files.clone();
+        let stash = Stash::new(room_bytes, move || {
+            made.fetch_add(1, Ordering::Relaxed);
+            tempfile::tempfile()
+        });
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let declared = crate::schema::categories::take_out(batch.schema_ref());
+        let sink = Box::new(file.reopen().unwrap());
+        let mut part =
+            ParquetPart::new(sink, declared, batch.schema(), Compression::Snappy, &[], stash)
+                .unwrap();
+        for group in 0..3 {
+            for page in 0..4 {
+                part.write(&[batch.slice(250 * page + group, 100), batch.slice(7, 90)]).unwrap();
+            }
+            part.close_row_group().unwrap();
+        }
+        part.finish().unwrap();
+        (std::fs::read(file.path()).unwrap(), files.load(Ordering::Relaxed))
+    };
+    let list = |row: i64| (row % 7 > 0).then(|| (0..row % 5).map(move |item| Some(row * item)));
+    let lists = Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>((0..1000).map(list)));
+    let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(0..1000));
+    // The second table has so many lists that their rows are kept.
+    for count in [1, super::MAX_OPEN_LEAVES + 1] {
+        let lists = (0..count).map(|name| (name.to_string(), lists.clone() as ArrayRef));
+        let columns = lists.chain([("number".to_owned(), numbers.clone())]);
+        let batch = RecordBatch::try_from_iter(columns).unwrap();
+        let (roomy, files) = write(&batch, usize::MAX);
+        assert_eq!(files, 0);
+        for room_bytes in [0, 5000] {
+            assert!(write(&batch, room_bytes) == (roomy.clone(), 1), "{count}, {room_bytes}");
+        }
+    }
+}
+
+#[test]
 fn indices_of_every_width_are_packed_bit_for_bit() {
     for width in 1..=32 {
         let indices = Vec::from_iter(
@@ -148,6 +191,7 @@ fn a_sorted_parts_index_gives_the_place_and_the_bounds_of_each_page() {
         batch.schema(),
         Compression::Snappy,
         &by,
+        Stash::new(usize::MAX, tempfile::tempfile),
     )
     .unwrap();
     for page in 0..4 {

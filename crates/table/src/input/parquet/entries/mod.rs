@@ -13,9 +13,9 @@ use parquet::basic::{Compression, Type as Physical};
 use parquet::file::metadata::ColumnChunkMetaData;
 
 use self::codecs::FarCopy;
-use self::numbers::Runs;
+use self::numbers::{Deltas, Runs};
 use self::values::{Dictionary, Values};
-use super::pages::{Header, PageKind, Pages, encoding, value_width};
+use super::pages::{Header, PageKind, Pages, encoding, max_levels, value_width};
 use crate::error::Decoded;
 use crate::storage::FileReader;
 use crate::workspace::{Sections, Workspace, pour};
@@ -42,12 +42,6 @@ pub struct Chunk<'a> {
 }
 
 impl Chunk<'_> {
-    /// The greatest repetition and definition levels.
-    pub fn max_levels(self) -> [u8; 2] {
-        let column = self.metadata.column_descr();
-        [column.max_rep_level() as u8, column.max_def_level() as u8]
-    }
-
     /// Gives the entries to `visit`, for as long as that says to go on.
     pub fn for_each_entry(self, visit: impl FnMut(Entry<'_>) -> Decoded<bool>) -> Decoded<()> {
         self.go_through(true, visit)
@@ -63,7 +57,7 @@ impl Chunk<'_> {
         wants_values: bool,
         mut visit: impl FnMut(Entry<'_>) -> Decoded<bool>,
     ) -> Decoded<()> {
-        let max_levels = self.max_levels();
+        let max_levels = max_levels(self.metadata);
         let width = value_width(self.metadata);
         let permit = |len: u64| -> Decoded<()> {
             if width.is_some_and(|width| width != len) {
@@ -182,6 +176,25 @@ impl Chunk<'_> {
         }
         Ok(page.finish_section()?)
     }
+}
+
+/// Refuses a page that claims more lengths than it has values. The parquet crate allocates what is claimed.
+pub fn check_length_counts(
+    mut data: FileReader,
+    header: &Header,
+    max_levels: [u8; 2],
+) -> Decoded<()> {
+    for (place, max_level) in max_levels.into_iter().enumerate() {
+        take_levels(&mut data, header, place, max_level)?;
+    }
+    // A page of nulls may end with its levels.
+    if data.len() > 0 && header.encoding == encoding::DELTA_BYTE_ARRAY {
+        data = Deltas::rest_of(&data, header.values)?;
+    }
+    if data.len() > 0 {
+        Deltas::of_lengths(&data, header.values)?;
+    }
+    Ok(())
 }
 
 /// Takes the repetition levels, whose `place` is 0, or the definition levels off the start of a page.

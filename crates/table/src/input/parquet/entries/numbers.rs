@@ -85,8 +85,6 @@ pub struct Deltas {
     widths: std::vec::IntoIter<u8>,
     width: u32,
     left_in_miniblock: u64,
-    /// Where the present miniblock ends, with its padding.
-    end: u64,
 }
 
 impl Deltas {
@@ -108,21 +106,27 @@ impl Deltas {
             widths: Default::default(),
             width: 0,
             left_in_miniblock: 0,
-            end: bits.input.stream_position()?,
             bits,
         })
     }
 
-    /// What follows the numbers at the start of `input`, of which there are at `most` so many.
-    pub fn rest_of(input: &FileReader, most: u64) -> Decoded<FileReader> {
-        let mut numbers = Self::new(input)?;
-        if numbers.left > most {
+    /// The lengths at the start of `input`, of which there are at `most` so many.
+    pub fn of_lengths(input: &FileReader, most: u64) -> Decoded<Self> {
+        let lengths = Self::new(input)?;
+        if lengths.left > most {
             return Err("a page has too many lengths".into());
         }
-        while numbers.left > 0 {
-            numbers.next()?;
+        Ok(lengths)
+    }
+
+    /// What follows those lengths.
+    pub fn rest_of(input: &FileReader, most: u64) -> Decoded<FileReader> {
+        let mut lengths = Self::of_lengths(input, most)?;
+        for _ in 0..lengths.left.saturating_sub(1).div_ceil(lengths.miniblock_len) {
+            lengths.start_miniblock()?;
+            lengths.bits.input.seek_relative(lengths.miniblock_bytes().cast_signed())?;
         }
-        Ok(input.rest(numbers.end)?)
+        Ok(input.rest(lengths.bits.input.stream_position()?)?)
     }
 
     pub fn next(&mut self) -> Decoded<i64> {
@@ -149,7 +153,11 @@ impl Deltas {
         }
         self.width = self.widths.next().unwrap_or(0).into();
         self.left_in_miniblock = self.miniblock_len;
-        self.end = input.stream_position()? + self.miniblock_len / 8 * u64::from(self.width);
         Ok(())
+    }
+
+    /// The size of the present miniblock, with its padding.
+    fn miniblock_bytes(&self) -> u64 {
+        self.miniblock_len / 8 * u64::from(self.width)
     }
 }
