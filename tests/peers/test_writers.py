@@ -95,13 +95,12 @@ def test_an_int96_times_text_does_not_depend_on_the_rows_beside_it(tmp_path):
     assert "1677 to 2262" in attempt("head", path, "--types", "t:int64").stderr
 
 
-def test_fastparquets_fixed_text_is_read_despite_its_padding(tmp_path):
-    frame = pd.DataFrame(
-        {"k": range(7), "s": pd.Series(["abc", "xyz"] * 3 + ["end"], dtype=object)}
-    )
+def test_fastparquets_fixed_bytes_are_read_despite_their_padding(tmp_path):
+    values = [b"abc", b"xyz"] * 3 + [b"end"]
+    frame = pd.DataFrame({"k": range(7), "s": values})
     fastparquet.write(str(tmp_path / "in.parquet"), frame, fixed_text={"s": 3})
     found = pq.read_table(run(tmp_path, "shuffle", tmp_path / "in.parquet"))
-    assert found["s"].cast(pa.binary()).cast(pa.string()).to_pylist() == frame["s"].tolist()
+    assert found["s"].to_pylist() == values
 
 
 @pytest.mark.parametrize("writer", ["pyarrow", "fastparquet"])
