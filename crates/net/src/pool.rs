@@ -35,6 +35,9 @@ const FAILURE_MEMORY: Duration = Duration::from_secs(300);
 
 type Dial<T> = Shared<BoxFuture<'static, Result<Arc<T>>>>;
 
+/// Gives a value to a task that waits for it. Whoever takes the sender first has the only turn.
+type Handover<T> = Arc<Mutex<Option<oneshot::Sender<T>>>>;
+
 /// Makes a link of a comm that has been dialled, given why that was over TCP if UCX was wanted.
 type MakeLink<T> =
     Arc<dyn Fn(Connection, Option<String>) -> BoxFuture<'static, Result<T>> + Send + Sync>;
@@ -44,7 +47,7 @@ struct Entry<Request, Reply> {
     /// Ends a dial that is under way when the entry goes.
     dialling: Option<CancelOnDrop>,
     /// While the dial waits for its turn, this gives it a link in place of its own.
-    unbegun: Arc<Mutex<Option<oneshot::Sender<Link<Request, Reply>>>>>,
+    unbegun: Handover<Link<Request, Reply>>,
     history: UcxHistory,
     last_used: Instant,
 }

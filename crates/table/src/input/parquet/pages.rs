@@ -9,7 +9,8 @@ use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 
-use super::entries::check_length_counts;
+use super::entries::{check_length_counts, decompress_page};
+use crate::error::Decoded;
 use crate::storage::FileReader;
 use crate::thrift::{self, Fields};
 
@@ -172,16 +173,26 @@ pub struct Pages {
     peeked: Option<Header>,
     max_levels: [u8; 2],
     reader: SerializedPageReader<FileReader>,
+    /// The parquet crate refuses most pages that Hadoop's LZ4 has cut into several blocks, so it is
+    /// told that such a chunk is not compressed.
+    has_older_lz4: bool,
 }
 
 impl Pages {
     pub fn of(file: &FileReader, chunk: &ColumnChunkMetaData) -> Result<Self> {
-        let reader = SerializedPageReader::new(Arc::new(file.clone()), chunk, 0, None)?;
+        let has_older_lz4 = chunk.compression() == Compression::LZ4;
+        let open = |chunk: &_| SerializedPageReader::new(Arc::new(file.clone()), chunk, 0, None);
+        let reader = if has_older_lz4 {
+            open(&chunk.clone().into_builder().set_compression(Compression::UNCOMPRESSED).build()?)?
+        } else {
+            open(chunk)?
+        };
         Ok(Self {
             headers: Headers::of(file, chunk),
             peeked: None,
             max_levels: max_levels(chunk),
             reader,
+            has_older_lz4,
         })
     }
 
@@ -195,13 +206,32 @@ impl Pages {
     /// Reads the page that was peeked at.
     pub fn read(&mut self) -> Result<Page> {
         let page = self.reader.get_next_page()?;
-        let page = page.ok_or_else(|| ParquetError::EOF("a page is missing".to_owned()))?;
-        if let Some(header) = self.peeked.take().filter(Header::has_delta_lengths) {
-            let data = FileReader::in_memory(page.buffer().clone());
-            check_length_counts(data, &header, self.max_levels)
-                .map_err(|error| ParquetError::General(error.to_string()))?;
-        }
+        let Some((mut page, header)) = page.zip(self.peeked.take()) else {
+            return Err(ParquetError::EOF("a page is missing".to_owned()));
+        };
+        self.prepare(&mut page, &header)
+            .map_err(|error| ParquetError::General(error.to_string()))?;
         Ok(page)
+    }
+
+    /// Makes a page fit for the parquet crate's decoders.
+    fn prepare(&self, page: &mut Page, header: &Header) -> Decoded<()> {
+        let (Page::DataPage { buf, .. }
+        | Page::DataPageV2 { buf, .. }
+        | Page::DictionaryPage { buf, .. }) = page;
+        if self.has_older_lz4 {
+            let mut plain = Vec::with_capacity(header.bytes as usize);
+            let stored = FileReader::in_memory(buf.clone());
+            decompress_page(Compression::LZ4, header, &stored, &mut |bytes| {
+                plain.extend_from_slice(bytes);
+                Ok(())
+            })?;
+            *buf = plain.into();
+        }
+        if header.has_delta_lengths() {
+            check_length_counts(FileReader::in_memory(buf.clone()), header, self.max_levels)?;
+        }
+        Ok(())
     }
 
     /// Passes over the page that was peeked at.

@@ -180,6 +180,7 @@ fn large_pages_and_dictionaries_of_every_codec_are_read_in_steps() {
     let codecs = [
         Compression::UNCOMPRESSED,
         Compression::SNAPPY,
+        Compression::LZ4,
         Compression::LZ4_RAW,
         Compression::ZSTD(Default::default()),
         Compression::GZIP(Default::default()),

@@ -7,6 +7,7 @@ use std::io::{BufRead, Read};
 use parquet::basic::Compression;
 
 use crate::error::Decoded;
+use crate::input::parquet::pages::{Header, PageKind};
 use crate::storage::FileReader;
 use crate::thrift::{read_byte, read_varint};
 use crate::workspace::pour;
@@ -15,6 +16,9 @@ use crate::workspace::pour;
 const HISTORY_BYTES: usize = 256 << 10;
 /// What is decompressed goes on in steps of this size.
 const STEP_BYTES: usize = 1 << 20;
+/// The start of LZ4's own framing.
+const LZ4_FRAME_MAGIC: u32 = 0x184D_2204;
+const WRONG_SIZE: &str = "a page does not have the size that it says";
 
 /// A copy that reaches back beyond [`HISTORY_BYTES`]. Snappy allows it, so the page may be sound.
 #[derive(Debug, thiserror::Error)]
@@ -23,23 +27,73 @@ pub struct FarCopy;
 
 type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> Decoded<()>;
 
-pub fn can_stream(codec: Compression) -> bool {
-    !matches!(codec, Compression::LZ4 | Compression::LZO)
+/// Gives `sink` a page's levels and values, and never more bytes than its header states.
+pub fn decompress_page(
+    mut codec: Compression,
+    header: &Header,
+    stored: &FileReader,
+    sink: Sink<'_>,
+) -> Decoded<()> {
+    let mut levels = 0;
+    if let PageKind::V2 { level_bytes, is_compressed, .. } = header.kind {
+        levels = level_bytes[0] + level_bytes[1];
+        if !is_compressed {
+            codec = Compression::UNCOMPRESSED;
+        }
+    }
+    let mut left = header.bytes;
+    let mut write = |bytes: &[u8]| {
+        left = left.checked_sub(bytes.len() as u64).ok_or(WRONG_SIZE)?;
+        sink(bytes)
+    };
+    pour(stored.part(0, levels)?, &mut write)?;
+    if levels < header.bytes {
+        decompress(codec, &stored.rest(levels)?, header.bytes - levels, &mut write)?;
+    }
+    if left > 0 { Err(WRONG_SIZE.into()) } else { Ok(()) }
 }
 
-pub fn decompress(codec: Compression, stored: &FileReader, sink: Sink<'_>) -> Decoded<()> {
+/// The result is said to have so many `bytes`.
+fn decompress(codec: Compression, stored: &FileReader, bytes: u64, sink: Sink<'_>) -> Decoded<()> {
     let input = stored.buffered();
     match codec {
         Compression::UNCOMPRESSED => pour(input, sink),
         Compression::SNAPPY => snappy(input, Output { recent: Vec::new(), sink }),
-        Compression::LZ4_RAW => lz4(input, Output { recent: Vec::new(), sink }),
+        // Under the older name, Hadoop frames its blocks, early Arrow used LZ4's own frames, and
+        // fastparquet writes a bare block.
+        Compression::LZ4 if stored.u32_at(0).is_ok_and(|start| start == LZ4_FRAME_MAGIC) => {
+            pour(lz4_flex::frame::FrameDecoder::new(input), sink)
+        }
+        Compression::LZ4 if has_hadoop_framing(stored, bytes) => hadoop_lz4(input, sink),
+        Compression::LZ4 | Compression::LZ4_RAW => lz4(input, Output { recent: Vec::new(), sink }),
         Compression::GZIP(_) => pour(flate2::bufread::MultiGzDecoder::new(input), sink),
         Compression::ZSTD(_) => pour(zstd::Decoder::with_buffer(input)?, sink),
         Compression::BROTLI(_) => pour(brotli::Decompressor::new(input, 4096), sink),
-        Compression::LZ4 | Compression::LZO => {
-            Err("its compression cannot be read in steps".into())
+        Compression::LZO => Err("it is compressed with LZO, which is not supported".into()),
+    }
+}
+
+/// A bare block starts with a literal, so its first bytes read as a length of 256 MiB or more.
+fn has_hadoop_framing(stored: &FileReader, bytes: u64) -> bool {
+    let is_within =
+        |offset, most| stored.u32_at(offset).is_ok_and(|len| u64::from(len.swap_bytes()) <= most);
+    is_within(0, bytes) && is_within(4, stored.len())
+}
+
+/// Each of Hadoop's frames is its length, and then blocks that each follow their stored length.
+fn hadoop_lz4(mut input: impl BufRead, sink: Sink<'_>) -> Decoded<()> {
+    while !input.fill_buf()?.is_empty() {
+        let mut left = big_endian(&mut input)?;
+        while left > 0 {
+            let stored_len = big_endian(&mut input)?;
+            let sink = &mut |bytes: &[u8]| {
+                left = left.checked_sub(bytes.len() as u64).ok_or(WRONG_SIZE)?;
+                sink(bytes)
+            };
+            lz4(input.by_ref().take(stored_len), Output { recent: Vec::new(), sink })?;
         }
     }
+    Ok(())
 }
 
 /// Output that is made of literal bytes, and of copies of what came before.
@@ -105,6 +159,10 @@ fn little_endian(input: &mut impl Read, len: usize) -> Decoded<usize> {
     Ok(u32::from_le_bytes(bytes) as usize)
 }
 
+fn big_endian(input: &mut impl Read) -> Decoded<u64> {
+    Ok((little_endian(input, 4)? as u32).swap_bytes().into())
+}
+
 fn snappy(mut input: impl BufRead, mut output: Output<'_>) -> Decoded<()> {
     // The length, which the page's header has too.
     read_varint(&mut input)?;
@@ -151,7 +209,22 @@ fn lz4_length(input: &mut impl Read, start: u8) -> Decoded<usize> {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
+
     use super::*;
+
+    /// As Hadoop's `BlockCompressorStream` writes it.
+    fn in_hadoop_frames(page: &[u8], frame_len: usize, block_len: usize) -> Vec<u8> {
+        let mut stored = Vec::new();
+        for frame in page.chunks(frame_len) {
+            stored.extend((frame.len() as u32).to_be_bytes());
+            for block in frame.chunks(block_len).map(lz4_flex::compress) {
+                stored.extend((block.len() as u32).to_be_bytes());
+                stored.extend(block);
+            }
+        }
+        stored
+    }
 
     #[test]
     fn streams_equal_what_the_libraries_compressed() {
@@ -168,16 +241,23 @@ mod tests {
             );
         }
         let snappy = snap::raw::Encoder::new().compress_vec(&page).unwrap();
-        for (codec, stored) in
-            [(Compression::SNAPPY, snappy), (Compression::LZ4_RAW, lz4_flex::compress(&page))]
-        {
+        let mut frames = lz4_flex::frame::FrameEncoder::new(Vec::new());
+        frames.write_all(&page).unwrap();
+        for (codec, stored) in [
+            (Compression::SNAPPY, snappy),
+            (Compression::LZ4_RAW, lz4_flex::compress(&page)),
+            (Compression::LZ4, lz4_flex::compress(&page)),
+            (Compression::LZ4, frames.finish().unwrap()),
+            (Compression::LZ4, in_hadoop_frames(&page, 200_000, 200_000)),
+            (Compression::LZ4, in_hadoop_frames(&page, 3_000_000, 260_000)),
+        ] {
             let stored = FileReader::in_memory(stored.into());
             let mut found = Vec::new();
             let mut sink = |bytes: &[u8]| {
                 found.extend_from_slice(bytes);
                 Ok(())
             };
-            decompress(codec, &stored, &mut sink).unwrap();
+            decompress(codec, &stored, page.len() as u64, &mut sink).unwrap();
             assert!(found == page, "{codec:?}");
         }
     }

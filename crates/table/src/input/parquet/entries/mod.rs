@@ -13,6 +13,7 @@ use parquet::basic::{Compression, Type as Physical};
 use parquet::file::metadata::ColumnChunkMetaData;
 
 use self::codecs::FarCopy;
+pub use self::codecs::decompress_page;
 use self::numbers::{Deltas, Runs};
 use self::values::{Dictionary, Values};
 use super::pages::{Header, PageKind, Pages, encoding, max_levels, value_width};
@@ -124,7 +125,7 @@ impl Chunk<'_> {
     /// Decompresses the page that was peeked at.
     fn open(self, pages: &mut Pages, header: &Header) -> Decoded<FileReader> {
         let bytes = header.bytes.max(header.stored_bytes);
-        if bytes > MAX_PAGE_BYTES && codecs::can_stream(self.metadata.compression()) {
+        if bytes > MAX_PAGE_BYTES {
             match self.open_in_steps(header) {
                 Ok(page) => {
                     pages.skip()?;
@@ -140,7 +141,7 @@ impl Chunk<'_> {
 
     /// Decompresses a page to a temporary file.
     fn open_in_steps(self, header: &Header) -> Decoded<FileReader> {
-        let mut codec = self.metadata.compression();
+        let codec = self.metadata.compression();
         let stored = self.file.part(header.start, header.stored_bytes)?;
         if let Some(stated) = header.checksum {
             let mut found = crc32fast::Hasher::new();
@@ -152,28 +153,11 @@ impl Chunk<'_> {
                 return Err("a page's checksum is wrong".into());
             }
         }
-        let mut levels = 0;
-        if let PageKind::V2 { level_bytes, is_compressed, .. } = header.kind {
-            levels = level_bytes[0] + level_bytes[1];
-            if !is_compressed || levels == header.bytes {
-                codec = Compression::UNCOMPRESSED;
-            }
-        }
         if codec == Compression::UNCOMPRESSED {
             return Ok(stored);
         }
-        let wrong_size = "a page does not have the size that it says";
         let mut page = Sections::new(self.workspace)?;
-        let mut left = header.bytes;
-        let mut write = |bytes: &[u8]| -> Decoded<()> {
-            left = left.checked_sub(bytes.len() as u64).ok_or(wrong_size)?;
-            Ok(page.write(bytes)?)
-        };
-        pour(stored.part(0, levels)?, &mut write)?;
-        codecs::decompress(codec, &stored.rest(levels)?, &mut write)?;
-        if left > 0 {
-            return Err(wrong_size.into());
-        }
+        decompress_page(codec, header, &stored, &mut |bytes| Ok(page.write(bytes)?))?;
         Ok(page.finish_section()?)
     }
 }
