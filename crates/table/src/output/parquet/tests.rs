@@ -147,8 +147,11 @@ fn a_parts_bytes_do_not_depend_on_the_room_for_its_row_groups() {
         let batch = RecordBatch::try_from_iter(columns).unwrap();
         let (roomy, files) = write(&batch, usize::MAX);
         assert_eq!(files, 0);
-        for room_bytes in [0, 5000] {
-            assert!(write(&batch, room_bytes) == (roomy.clone(), 1), "{count}, {room_bytes}");
+        // The file has three row groups, so this is room for a fraction of one.
+        for room_bytes in [0, roomy.len() / 30] {
+            let (tight, files) = write(&batch, room_bytes);
+            assert!(tight == roomy, "{count}, {room_bytes}");
+            assert_eq!(files, 1, "{count}, {room_bytes}");
         }
     }
 }
