@@ -1,6 +1,9 @@
 //! The commands around a job, and the flags that shape a cluster.
 
-use std::net::{TcpListener, TcpStream};
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use overhand_tests::cluster::Cluster;
 use overhand_tests::peer::{Carrier, Rig};
@@ -143,47 +146,59 @@ fn workers_and_a_job_may_start_before_their_scheduler() {
     assert!(!sandbox.path("s.json").exists());
 }
 
+/// Passes each connection on to a port, and adds the bytes of both directions to `relayed`.
+fn relay(proxy: TcpListener, port: u16, relayed: Arc<AtomicU64>) {
+    for outside in proxy.incoming() {
+        let (outside, inside) =
+            (outside.unwrap(), TcpStream::connect(("127.0.0.1", port)).unwrap());
+        for ends in [[&outside, &inside], [&inside, &outside]] {
+            let [mut from, mut to] = ends.map(|socket| socket.try_clone().unwrap());
+            let relayed = relayed.clone();
+            std::thread::spawn(move || {
+                let mut buffer = [0; 4096];
+                while let Ok(len @ 1..) = from.read(&mut buffer) {
+                    relayed.fetch_add(len as u64, Ordering::Relaxed);
+                    if to.write_all(&buffer[..len]).is_err() {
+                        break;
+                    }
+                }
+                let _ = to.shutdown(Shutdown::Write);
+            });
+        }
+    }
+}
+
 #[test]
 fn a_worker_takes_a_free_port_of_its_range_and_is_reached_at_its_contact_address() {
     let rig = Rig::new(Carrier::Tcp);
     sample::write(&rig.sandbox.path("in"), 4, 100);
-    let (taken, proxy) =
-        (TcpListener::bind("127.0.0.1:0").unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
-    let (first, contact) =
-        (taken.local_addr().unwrap().port(), format!("tcp://{}", proxy.local_addr().unwrap()));
-    let mut cluster = Cluster::with_workers(&rig, 1);
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let first = taken.local_addr().unwrap().port();
     let last = first.saturating_add(200);
-    cluster.add_workers(
-        1,
-        &format!("--interface lo --worker-port {first}:{last} --contact-address {contact}"),
-    );
-    assert_eq!(cluster.status()["workers"][1]["address"], contact);
-    let log = cluster.workers[1].log();
-    let port: u16 = log
-        .split_once("listens on tcp://127.0.0.1:")
-        .unwrap()
-        .1
-        .split(' ')
-        .next()
-        .unwrap()
-        .parse()
-        .unwrap();
-    assert!(first < port && port <= last);
-    let relay = std::thread::spawn(move || {
-        let (outside, inside) =
-            (proxy.accept().unwrap().0, TcpStream::connect(("127.0.0.1", port)).unwrap());
-        let back = [&inside, &outside].map(|socket| socket.try_clone().unwrap());
-        std::thread::spawn(move || std::io::copy(&mut &back[0], &mut &back[1]));
-        std::io::copy(&mut &outside, &mut &inside)
-            .map(|bytes| assert!(bytes > 1000))
-            .unwrap_or_default();
-    });
+    let mut cluster = Cluster::with_workers(&rig, 0);
+    let relayed = Arc::new(AtomicU64::new(0));
+    // Either worker may dial the comm that the two share, so both are behind a proxy.
+    for worker in 0..2 {
+        let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
+        let contact = format!("tcp://{}", proxy.local_addr().unwrap());
+        cluster.add_workers(
+            1,
+            &format!("--interface lo --worker-port {first}:{last} --contact-address {contact}"),
+        );
+        assert_eq!(cluster.status()["workers"][worker]["address"], contact);
+        let log = cluster.workers[worker].log();
+        let (_, rest) = log.split_once("listens on tcp://127.0.0.1:").unwrap();
+        let port: u16 = rest.split(' ').next().unwrap().parse().unwrap();
+        assert!(first < port && port <= last);
+        let relayed = relayed.clone();
+        std::thread::spawn(move || relay(proxy, port, relayed));
+    }
     assert_eq!(
         cluster.run("shuffle in --on row --partitions 4 --output out").json(0)["workers_lost"],
         0
     );
+    assert!(relayed.load(Ordering::Relaxed) > 1000);
     cluster.shut_down();
-    relay.join().unwrap();
     let ended = rig.sandbox.run("scheduler --interface nothing0");
     assert!(
         ended.code == Some(1) && ended.stderr.contains("no interface \"nothing0\""),
