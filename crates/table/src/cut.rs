@@ -2,9 +2,9 @@
 //! the batches that they came in.
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, RecordBatch};
-use arrow_schema::{DataType, Fields};
-use arrow_select::concat::concat_batches;
+use arrow_array::{Array, RecordBatch, RecordBatchOptions};
+use arrow_schema::{DataType, Fields, SchemaRef};
+use arrow_select::concat::{concat, concat_batches};
 
 use crate::Result;
 use crate::limits::{ARRAY_BYTES, GATHER_BYTES};
@@ -65,7 +65,7 @@ impl Cutter {
         let mut added = self.added;
         while added.is_multiple_of(at_once) {
             let latest = self.slices.split_off(self.slices.len() - at_once);
-            self.slices.push(concat_batches(&schema, &latest)?);
+            self.slices.push(join_and_free(&schema, latest)?);
             added /= at_once;
         }
         Ok(())
@@ -78,6 +78,20 @@ impl Cutter {
         let slices = std::mem::take(&mut self.slices);
         if slices.is_empty() { Ok(()) } else { sink(&slices) }
     }
+}
+
+/// Frees each column as soon as it has been copied, so that the rows are never held twice.
+fn join_and_free(schema: &SchemaRef, slices: Vec<RecordBatch>) -> Result<RecordBatch> {
+    let rows = slices.iter().map(RecordBatch::num_rows).sum();
+    let mut slices =
+        Vec::from_iter(slices.into_iter().map(|slice| slice.into_parts().1.into_iter()));
+    let mut columns = Vec::new();
+    for _ in schema.fields() {
+        let column = Vec::from_iter(slices.iter_mut().filter_map(Iterator::next));
+        columns.push(concat(&Vec::from_iter(column.iter().map(AsRef::as_ref)))?);
+    }
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
 }
 
 /// Makes one batch of slices, of which there is at least one.

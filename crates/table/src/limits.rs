@@ -55,8 +55,10 @@ pub(crate) const MAX_BROADCAST_BYTES: u64 = 64 << 20;
 pub(crate) const ROW_GROUP_ROWS: usize = 1 << 19;
 /// A writer holds one encoded row group in memory.
 pub(crate) const ROW_GROUP_BYTES: usize = 32 << 20;
+/// The rows that a writer is encoding are held this many times: as they came, joined, and as pages.
+pub(crate) const GROUP_COPIES: usize = 3;
 /// A writer's row group, and the rows that it is encoding.
-pub const WRITER_BYTES: usize = ROW_GROUP_BYTES + 3 * GATHER_BYTES;
+pub const WRITER_BYTES: usize = ROW_GROUP_BYTES + GROUP_COPIES * GATHER_BYTES;
 /// The batches on their way through a sort or a join.
 pub const STREAM_BYTES: usize = 4 * GATHER_BYTES;
 /// A page and a dictionary, as most writers size them.

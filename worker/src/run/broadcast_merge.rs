@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use overhand_comm::{decode, encode};
 use overhand_protocol::Failure;
-use overhand_table::limits::{STREAM_BYTES, WRITER_BYTES};
+use overhand_table::limits::STREAM_BYTES;
 use overhand_table::{BinReceipt, PartReceipt, Piece, TablePlan};
 use serde::{Deserialize, Serialize};
 
@@ -34,7 +34,8 @@ pub async fn probe(context: Context, part: u32, pieces: Vec<Piece>) -> Result<Ou
     let plan = context.job.plan()?.clone();
     let (reader, reading) = ReaderMemory::new(&context.job, &plan, &pieces);
     let workspace = reader.clone();
-    let memory = TaskScratch::reserve(&context, reading + WRITER_BYTES, usize::MAX).await;
+    let (writer, arrays) = plan.writing_shares();
+    let memory = TaskScratch::reserve(&context, reading + writer + arrays, usize::MAX).await;
     let step = move |context: &Context, scratch: &TaskScratch| {
         let probed =
             write_part(&plan, context, part, &pieces, workspace, scratch).map_err(table_failure)?;

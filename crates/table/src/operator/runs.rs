@@ -7,7 +7,8 @@ use arrow_select::concat::concat_batches;
 use arrow_select::interleave::interleave_record_batch;
 
 use crate::cut::{Cutter, overhead_bytes};
-use crate::limits::{GATHER_BYTES, MIN_BLOCK_BYTES, RUNS_AT_ONCE};
+use crate::limits::{ARRAYS_AT_ONCE, GATHER_BYTES, MIN_BLOCK_BYTES, RUNS_AT_ONCE, WRITER_BYTES};
+use crate::output::writer_bytes;
 use crate::scratch::{Block, Scratch, keep_parcel, whole, working_bytes};
 use crate::{Result, Sink, scatter};
 
@@ -56,22 +57,31 @@ impl<'a> Runs<'a> {
     /// Gives all rows in order. If a block of each run does not fit, neighbours are merged first.
     pub fn merge(mut self, rank: Ranker<'_>, sink: Sink<'_>) -> Result<()> {
         let schema = self.schema.clone();
-        loop {
-            let mut groups = self.take_groups();
-            if groups.len() == 1 {
-                return merge_group(&schema, groups.remove(0), rank, sink);
-            }
-            for group in groups {
+        // The last merge works beside a writer, and leaves it what a wide table takes more.
+        let memory = self.scratch.memory_bytes();
+        let for_width = writer_bytes(schema.fields().len()) - WRITER_BYTES
+            + ARRAYS_AT_ONCE * overhead_bytes(schema.fields());
+        let last_memory = memory.saturating_sub(for_width).max(memory / 3);
+        while self.runs.len() > 2
+            && self.runs.iter().map(|run| self.cursor_bytes(run)).sum::<usize>() > last_memory
+        {
+            for group in self.take_groups() {
                 self.add(|sink| merge_group(&schema, group, rank, sink))?;
             }
         }
+        merge_group(&schema, self.runs, rank, sink)
+    }
+
+    /// The memory for reading a run, a block at a time.
+    fn cursor_bytes(&self, run: &[Block]) -> usize {
+        let costs = run.chunks(1).map(|block| working_bytes(&self.schema, block));
+        costs.max().unwrap_or(0) + overhead_bytes(self.schema.fields())
     }
 
     fn take_groups(&mut self) -> Vec<Vec<Vec<Block>>> {
         let (mut groups, mut group, mut used) = (Vec::new(), Vec::new(), 0);
         for run in std::mem::take(&mut self.runs) {
-            let costs = run.chunks(1).map(|block| working_bytes(&self.schema, block));
-            let bytes = costs.max().unwrap_or(0) + overhead_bytes(self.schema.fields());
+            let bytes = self.cursor_bytes(&run);
             if used + bytes > self.scratch.memory_bytes() && group.len() >= 2 {
                 groups.push(std::mem::take(&mut group));
                 used = 0;

@@ -7,6 +7,7 @@ mod part;
 mod plan;
 mod staging;
 
+pub(crate) use self::part::writer_bytes;
 pub use self::part::{BinReceipt, PartReceipt, PartWriter};
 pub use self::plan::OutputPlan;
 pub(crate) use self::plan::{Description, KeyDescription, SortedBy};

@@ -10,7 +10,7 @@ use super::names::{METADATA_KEY, attempt_path};
 use super::parquet::{ParquetPart, Stash};
 use super::plan::OutputPlan;
 use crate::cut::Cutter;
-use crate::limits::{GATHER_BYTES, MIN_PAGE_BYTES, ROW_GROUP_BYTES};
+use crate::limits::{GATHER_BYTES, GROUP_COPIES, MIN_PAGE_BYTES, ROW_GROUP_BYTES, WRITER_BYTES};
 use crate::{Error, ErrorKind, Format, Result, storage};
 
 /// What the writer of a part reports.
@@ -63,6 +63,16 @@ impl Encoder {
     }
 }
 
+/// How much of a table with so many columns is encoded at once, as a page for each.
+fn group_bytes(columns: usize) -> usize {
+    (columns * MIN_PAGE_BYTES).clamp(GATHER_BYTES, ROW_GROUP_BYTES / 8)
+}
+
+/// The memory of a writer of so many columns. A wide table's pages make it more than the usual.
+pub fn writer_bytes(columns: usize) -> usize {
+    WRITER_BYTES + GROUP_COPIES * (group_bytes(columns) - GATHER_BYTES)
+}
+
 /// An unfinished part. Only the attempt that the scheduler accepts ever leaves the hidden folder.
 ///
 /// Its bytes depend on its rows alone, and not on the batches that they come in.
@@ -94,8 +104,7 @@ impl PartWriter {
         let (mut declared, categories) = plan.schema.as_written();
         declared.metadata.insert(METADATA_KEY, plan.metadata(partition));
         let (plain, codec) = (plan.schema.plain().clone(), plan.compression);
-        let group_bytes =
-            (plain.fields().len() * MIN_PAGE_BYTES).clamp(GATHER_BYTES, ROW_GROUP_BYTES / 4);
+        let group_bytes = group_bytes(plain.fields().len());
         let encoder = match plan.format {
             Format::Parquet => {
                 let room_bytes = (ROW_GROUP_BYTES + group_bytes).saturating_sub(shortfall_bytes);

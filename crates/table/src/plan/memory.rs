@@ -2,8 +2,9 @@
 
 use super::TablePlan;
 use crate::cut::overhead_bytes;
-use crate::limits::{ARRAYS_AT_ONCE, MAX_CHUNK_BYTES, ROW_COPIES, STREAM_BYTES, WRITER_BYTES};
+use crate::limits::{ARRAYS_AT_ONCE, MAX_CHUNK_BYTES, ROW_COPIES, STREAM_BYTES};
 use crate::operator::Memory;
+use crate::output::writer_bytes;
 use crate::{Block, Piece};
 
 impl TablePlan {
@@ -22,6 +23,15 @@ impl TablePlan {
         (piece.batches_bytes(self.stage.bins.batch_bytes()) as usize, reader as usize)
     }
 
+    /// The memory for writing the result, as its two shares: the writer's, and that of the arrays and
+    /// column chunks, which for a wide table is much however few rows they have.
+    #[doc(hidden)]
+    pub fn writing_shares(&self) -> (usize, usize) {
+        let fields = self.stage.sides.iter().map(|side| side.source.schema().plain().fields());
+        let writer = writer_bytes(fields.clone().map(|fields| fields.len()).sum());
+        (writer, ARRAYS_AT_ONCE * fields.map(overhead_bytes).sum::<usize>())
+    }
+
     /// The memory that [`assemble`](Self::assemble) and a writer need, and the scratch memory that
     /// would let it work without [`Scratch::keep`](crate::Scratch::keep).
     pub fn assembling_bytes(&self, sides: &[Vec<Block>; 2]) -> (usize, usize) {
@@ -32,12 +42,10 @@ impl TablePlan {
         let largest =
             sides.iter().flatten().map(|block| block.bytes / block.rows.max(1) as usize).max();
         let long_row = ROW_COPIES as usize * largest.unwrap_or(0);
-        // A wide table's arrays and column chunks take much however few rows they have.
-        let fields = self.stage.sides.iter().map(|side| side.source.schema().plain().fields());
-        let columns = ARRAYS_AT_ONCE * fields.map(overhead_bytes).sum::<usize>();
+        let (writer, arrays) = self.writing_shares();
         match self.stage.operator.memory(&self.stage.operands(), sides) {
             Ok(Memory { needed, wanted }) => (
-                needed.min(WRITER_BYTES + STREAM_BYTES) + long_row + columns,
+                needed.min(writer + STREAM_BYTES) + long_row + arrays,
                 wanted.max(dividing).min(MAX_CHUNK_BYTES),
             ),
             // The plan is malformed, which the assemble itself will say.

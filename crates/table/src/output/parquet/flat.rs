@@ -25,21 +25,30 @@ use crate::shard::varying_parts;
 
 /// A larger dictionary no longer stays in cache, here or in a reader.
 const MAX_DICTIONARY_BYTES: usize = 1 << 20;
+/// Dictionaries stay in memory until their row group ends. Beyond this for all, none that grows goes on.
+const MAX_ALL_DICTIONARIES_BYTES: usize = 8 << 20;
 /// Only a very long value makes a larger page, and a dictionary would be one more copy of it.
 const MAX_INDEXED_PAGE_BYTES: usize = 4 << 20;
 /// A column whose first page is nearly all different values is not worth a dictionary.
 const MAX_DISTINCT_PERCENT: usize = 85;
 
-/// What all columns of a part reuse.
+/// What all columns of a part share.
 pub struct Buffers {
     page: Vec<u8>,
     indices: Vec<u32>,
     compressor: Compressor,
+    /// What the open row group's dictionaries have grown by.
+    pub dictionary_bytes: usize,
 }
 
 impl Buffers {
     pub fn new(codec: Compression) -> Self {
-        Self { page: Vec::new(), indices: Vec::new(), compressor: Compressor::new(codec) }
+        Self {
+            page: Vec::new(),
+            indices: Vec::new(),
+            compressor: Compressor::new(codec),
+            dictionary_bytes: 0,
+        }
     }
 }
 
@@ -138,10 +147,10 @@ impl FlatColumn {
         buffers: &mut Buffers,
         stash: &Stash,
     ) -> Result<usize> {
-        let Buffers { page, indices, compressor } = buffers;
+        let Buffers { page, indices, compressor, dictionary_bytes } = buffers;
         let rows = slices.iter().map(|slice| slice.len()).sum::<usize>();
         let present = slices.iter().map(|slice| self.present(slice)).collect::<Result<Vec<_>>>()?;
-        let bytes_before = self.pages.bytes;
+        let (bytes_before, dictionary_before) = (self.pages.bytes, self.dictionary.memory_bytes());
         page.clear();
         indices.clear();
         if self.stored.max_def_level() > 0 {
@@ -170,6 +179,13 @@ impl FlatColumn {
         } else {
             present.iter().for_each(|values| self.put_plain(values, page));
             self.pages.add_data(page, rows, Encoding::PLAIN, compressor, stash)?;
+        }
+        let growth = self.dictionary.memory_bytes().saturating_sub(dictionary_before);
+        stash.hold(growth);
+        *dictionary_bytes += growth;
+        if growth > 0 && *dictionary_bytes > MAX_ALL_DICTIONARIES_BYTES && !self.categorical {
+            self.indexing = false;
+            self.dictionary.plain.shrink_to_fit();
         }
         self.rows += rows as u64;
         let nulls = slices.iter().map(|slice| slice.null_count() as u64).sum::<u64>();

@@ -181,6 +181,7 @@ impl ParquetPart {
             }
         }
         self.rows = 0;
+        self.buffers.dictionary_bytes = 0;
         self.stash.clear()?;
         group.close().map(drop)
     }

@@ -48,11 +48,16 @@ impl Stash {
     /// Takes memory for so many bytes, if there is room.
     pub fn try_hold(&self, bytes: usize) -> bool {
         let mut state = self.state();
-        let fits = bytes <= state.room_bytes - state.held_bytes;
+        let fits = bytes <= state.room_bytes.saturating_sub(state.held_bytes);
         if fits {
             state.held_bytes += bytes;
         }
         fits
+    }
+
+    /// Counts memory that cannot go to the file, which leaves less room for what can.
+    pub fn hold(&self, bytes: usize) {
+        self.state().held_bytes += bytes;
     }
 
     pub fn put(&self, bytes: Bytes) -> Result<Stashed> {
