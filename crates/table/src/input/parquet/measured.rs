@@ -7,9 +7,8 @@
 use std::collections::HashMap;
 
 use super::entries::{Chunk, Entry};
-use super::pages::{
-    Headers, PageKind, decoder_bytes, encoding, entry_bytes, has_even_rows, value_width,
-};
+use super::headers::{Headers, PageKind, encoding};
+use super::pages::{decoder_bytes, entry_bytes, has_even_rows, value_width};
 use super::release::needs_own_decoder;
 use super::small_pages::{PageWriter, SmallPages};
 use crate::error::Decoded;

@@ -9,9 +9,9 @@ use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ColumnChunkMetaData;
 
+use super::headers::{Header, PageKind, encoding};
 use super::pages::{
-    Header, PageKind, Pages, decoder_bytes, dictionary_strings, encoding, entry_bytes,
-    has_even_rows, value_width,
+    Pages, decoder_bytes, dictionary_strings, entry_bytes, has_even_rows, value_width,
 };
 use crate::storage::FileReader;
 use crate::workspace::Workspace;

@@ -1,10 +1,14 @@
 //! Opens Parquet files, and reads their row groups in plain types.
 
 mod calendar;
+mod codecs;
 mod entries;
 mod footer;
+mod headers;
+mod levels;
 mod measured;
 mod metered;
+mod numbers;
 mod pages;
 mod release;
 mod row_group;
@@ -13,6 +17,7 @@ mod small_pages;
 #[cfg(test)]
 mod tests;
 mod times;
+mod values;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -29,7 +34,8 @@ use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 use self::calendar::LegacyCalendar;
 use self::entries::Chunk;
 use self::footer::{Footer, RowCount};
-use self::pages::{PageKind, Pages, dictionary_strings};
+use self::headers::PageKind;
+use self::pages::{Pages, dictionary_strings};
 use self::row_group::{RowGroupReader, Selection};
 use self::sizes::{Sample, decoded_bytes, needs_sample};
 pub use self::times::TimeChoices;

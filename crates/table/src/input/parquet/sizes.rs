@@ -4,7 +4,8 @@ use parquet::basic::Encoding;
 use parquet::file::metadata::ColumnChunkMetaData;
 
 use super::entries::Chunk;
-use super::pages::{PageKind, Pages, dictionary_strings, value_width};
+use super::headers::PageKind;
+use super::pages::{Pages, dictionary_strings, value_width};
 use crate::error::Decoded;
 
 /// A sample of a chunk ends at this many entries, or at [`SAMPLED_BYTES`].

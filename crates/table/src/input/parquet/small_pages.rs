@@ -8,7 +8,7 @@ use parquet::errors::Result;
 use parquet::file::reader::ChunkReader;
 
 use super::entries::{Chunk, Entry};
-use super::pages::max_levels;
+use super::levels::max_levels;
 use crate::error::Decoded;
 use crate::storage::FileReader;
 use crate::thrift::put_varint;

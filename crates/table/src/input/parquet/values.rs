@@ -5,9 +5,10 @@ use std::io::{BufRead, BufReader, Read};
 use parquet::basic::Type as Physical;
 use parquet::file::metadata::ColumnChunkMetaData;
 
+use super::headers::{Header, encoding};
 use super::numbers::{Deltas, Runs};
+use super::pages::value_width;
 use crate::error::Decoded;
-use crate::input::parquet::pages::{Header, encoding, value_width};
 use crate::storage::FileReader;
 use crate::thrift::read_byte;
 

@@ -6,8 +6,8 @@ use std::io::{BufRead, Read};
 
 use parquet::basic::Compression;
 
+use super::headers::{Header, PageKind};
 use crate::error::Decoded;
-use crate::input::parquet::pages::{Header, PageKind};
 use crate::storage::FileReader;
 use crate::thrift::{read_byte, read_varint};
 use crate::workspace::pour;
