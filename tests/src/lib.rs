@@ -17,6 +17,9 @@ use std::time::{Duration, Instant};
 /// Only a hang takes this long.
 pub const HANG: Duration = Duration::from_secs(180);
 
+/// The pause between two looks at a condition.
+pub const POLL: Duration = Duration::from_millis(5);
+
 /// Polls until `look` finds something.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
@@ -26,7 +29,7 @@ pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
             return found;
         }
         assert!(started.elapsed() < HANG, "gave up waiting for {what}");
-        std::thread::sleep(Duration::from_millis(5));
+        std::thread::sleep(POLL);
     }
 }
 

@@ -54,14 +54,17 @@ impl ThreadPool {
         self.shared.has_work.notify_one();
     }
 
-    /// Runs work, and gives its result. If the future is dropped, work that has not begun never does.
+    /// Runs work, and gives its result. If the future is dropped, work that has not begun never does,
+    /// and all that it holds is freed at once, however long the queue is.
     pub async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
         let (sender, result) = oneshot::channel();
+        let work = Arc::new(Mutex::new(Some(work)));
+        let queued = Arc::downgrade(&work);
         self.spawn(move || {
-            if !sender.is_canceled() {
+            if let Some(work) = queued.upgrade().and_then(|work| work.lock().take()) {
                 let _ = sender.send(catch_panic(code::INTERNAL, work));
             }
         });

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use overhand_tests::wait_until;
+use overhand_tests::POLL;
 use overhand_worker::Functions;
 
 #[global_allocator]
@@ -30,9 +30,10 @@ fn main() {
     functions.add("gate", |call| {
         let (path, inside) = (call.args::<PathBuf>()?, INSIDE.fetch_add(1, Ordering::SeqCst) + 1);
         std::fs::write(path.with_extension("began"), call.worker())?;
-        wait_until("a gate to open", || {
-            call.is_cancelled() || path.with_extension("open").exists()
-        });
+        // It never gives up, or a test that hangs behind it would go on and pass.
+        while !call.is_cancelled() && !path.with_extension("open").exists() {
+            std::thread::sleep(POLL);
+        }
         INSIDE.fetch_sub(1, Ordering::SeqCst);
         std::fs::write(path.with_extension("ended"), "")?;
         call.returning(&inside)
