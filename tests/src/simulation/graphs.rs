@@ -69,7 +69,12 @@ pub fn graph(tasks: Vec<TaskSpec>) -> Graph {
         |function| [("GPU".to_owned(), 1)].into_iter().filter(|_| function == "gpu").collect();
     Graph {
         kinds: FUNCTIONS
-            .map(|function| Kind { resources: resources(function), ..Kind::new(function) })
+            .map(|function| Kind {
+                resources: resources(function),
+                // As a client marks them in a job that writes files.
+                is_built_in: matches!(function, "split" | "assemble"),
+                ..Kind::new(function)
+            })
             .into(),
         tasks,
     }

@@ -1,6 +1,6 @@
 //! A simulated worker's memory and disk, around its real credits and inboxes.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 
 use overhand_protocol::peer::Origin;
 use overhand_protocol::{JobId, PartitionId, RunId, WorkerId};
@@ -84,7 +84,7 @@ pub struct Store {
     room: Room,
     pool: CreditPool<Sender>,
     waiting: BTreeSet<Sender>,
-    credits: BTreeMap<Sender, Credit>,
+    credits: HashMap<Sender, Credit>,
     pub jobs: HashMap<JobId, Holdings>,
 }
 
@@ -94,7 +94,7 @@ impl Store {
             room,
             pool: CreditPool::new(room.incoming_bytes),
             waiting: BTreeSet::new(),
-            credits: BTreeMap::new(),
+            credits: HashMap::new(),
             jobs: HashMap::new(),
         }
     }
@@ -125,6 +125,9 @@ impl Store {
             credit.window = credit.window.checked_sub(bytes).expect("a frame is past its window");
             self.pool.release_window(bytes);
         }
+        if credit.window == 0 {
+            self.credits.remove(&sender);
+        }
         self.grant();
     }
 
@@ -140,7 +143,7 @@ impl Store {
     /// The comm with a worker has ended.
     pub fn take_back_all_of(&mut self, worker: WorkerId) {
         let senders = self.waiting.iter().chain(self.credits.keys()).copied();
-        for sender in Vec::from_iter(senders.filter(|(from, _)| *from == worker)) {
+        for sender in BTreeSet::from_iter(senders.filter(|(from, _)| *from == worker)) {
             self.take_back(sender);
         }
     }
