@@ -67,6 +67,8 @@ def main() -> None:
         print(f"| {name} | {scale} | {medians[-1]:.1f} s | {max(spilled)} MiB | {max(peaks)} MiB |")
     print(f"\nTen times the rows take {medians[-1] / medians[0]:.1f} times the time.")
     highest = max(highest, check_largest(args.data, args.largest))
+    for output in args.data.glob("*/out"):
+        shutil.rmtree(output)
     if highest > LIMIT_MIB:
         raise SystemExit(f"A worker passed its limit of {LIMIT_MIB} MiB.")
 
