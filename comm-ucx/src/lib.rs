@@ -20,7 +20,10 @@ mod profile;
 mod rdma;
 mod release;
 mod repeats;
+mod tcp_settings;
 mod transports;
+#[cfg(test)]
+mod wireup_tests;
 
 pub use locate::look_last_in;
 pub use path::{Card, UcxPath};

@@ -18,7 +18,7 @@ use crate::ffi::{Context, Library, Setting};
 use crate::limits::{MAX_CACHED_REGISTRATION_BYTES, PINNED_BYTES_PER_PORT};
 use crate::release::{Release, UNSAFE_RDMA_VARIABLE};
 use crate::transports::{self, Resource};
-use crate::{Result, UcxError, devices, rdma};
+use crate::{Result, UcxError, devices, rdma, tcp_settings};
 
 /// An empty list, as UCX's settings spell it.
 const NO_DEVICES: &str = ",";
@@ -222,10 +222,7 @@ fn first_settings(reach: &Reach, hardware: &Hardware) -> Vec<Setting> {
             add_default(&mut settings, "NET_DEVICES", &net_devices.join(","));
             // Not the user's to change: one killed sender would block a shared worker's queue.
             settings.push(("SHM_DEVICES", NO_DEVICES.to_owned()));
-            if env::var_os("UCX_TCP_CONN_NB").is_none() {
-                // UCX dials a peer that has vanished again, and would block the async thread meanwhile.
-                settings.extend(Context::CONNECT_IN_BACKGROUND.map(|name| (name, "y".to_owned())));
-            }
+            settings.extend(tcp_settings::defaults());
             unwanted.extend(hardware.without_nvlink.then_some("cuda_ipc"));
         }
     }

@@ -13,8 +13,8 @@ use ucx1_sys::{
 
 use super::api::{self, Api, RequestParams};
 use super::{Library, log};
-use crate::Result;
 use crate::transports::{self, Resource};
+use crate::{Result, tcp_settings};
 
 /// Every address that a process can have, on any machine that UCX runs on.
 const HOST_ADDRESSES: std::ops::Range<usize> = 4096..1 << 57;
@@ -40,8 +40,6 @@ unsafe impl Send for Context {}
 unsafe impl Sync for Context {}
 
 impl Context {
-    pub const CONNECT_IN_BACKGROUND: [&str; 2] = log::CONNECT_IN_BACKGROUND;
-
     pub fn new(
         settings: &[Setting],
         device: Option<Arc<dyn DeviceMemory>>,
@@ -119,7 +117,7 @@ fn init(api: &Api, settings: &[Setting]) -> Result<ucp_context_h> {
         let outcome = settings.iter().try_for_each(|(name, value)| {
             let text = |text: &str| CString::new(text).unwrap_or_default();
             let status = (api.ucp_config_modify)(config, text(name).as_ptr(), text(value).as_ptr());
-            let may_be_unknown = Context::CONNECT_IN_BACKGROUND.contains(name);
+            let may_be_unknown = tcp_settings::has(name);
             api.check(status, &format!("set {name}"))
                 .or_else(|error| may_be_unknown.then_some(()).ok_or(error))
         });

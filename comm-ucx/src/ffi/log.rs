@@ -9,14 +9,12 @@ use parking_lot::Mutex;
 use ucx1_sys::ucs_log_level_t;
 
 use crate::repeats::{Repeats, Source};
-use crate::{Result, UcxError};
+use crate::{Result, UcxError, tcp_settings};
 
 const STOP_HERE: c_uint = 0;
 const LINE_BYTES: usize = 1024;
 /// One call's first warnings say what is wrong.
 const MAX_CAUGHT: usize = 64;
-/// One setting, by its names in older and in newer versions. Each version knows one of them.
-pub const CONNECT_IN_BACKGROUND: [&str; 2] = ["CONN_NB", "TCP_CONN_NB"];
 
 static SILENT: AtomicBool = AtomicBool::new(false);
 
@@ -94,9 +92,9 @@ pub unsafe extern "C" fn handler(
     // A panic in a log subscriber must not unwind into C.
     let _ = std::panic::catch_unwind(|| {
         let line = CStr::from_bytes_until_nul(&line).unwrap_or_default().to_string_lossy();
-        // That UCX does not know one of the setting's two names, or has no use for either, is no news.
-        let is_ours = |name: &str| {
-            CONNECT_IN_BACKGROUND.iter().any(|own| name.trim().strip_suffix("=y") == Some(own))
+        // That UCX does not know one of a TCP setting's two names, or has no use for either, is no news.
+        let is_ours = |setting: &str| {
+            setting.trim().split_once('=').is_some_and(|(name, _)| tcp_settings::has(name))
         };
         if line.contains("nvalid configuration")
             && line.split_once(':').is_some_and(|(_, names)| names.split(',').all(is_ours))
