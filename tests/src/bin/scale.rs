@@ -1,4 +1,6 @@
 //! Measures how the scheduler grows: on real graphs of many tasks, and on a simulated exchange.
+//!
+//! With the arguments `TEBIBYTES WORKERS THREADS`, it simulates only that shuffle.
 
 use std::time::{Duration, Instant};
 
@@ -28,6 +30,18 @@ fn reduce(tasks: u64) -> (Duration, u64) {
 }
 
 fn main() {
+    let numbers = std::env::args().skip(1).map(|arg| arg.parse().expect("not a number"));
+    match Vec::from_iter(numbers)[..] {
+        [] => {
+            print_graphs();
+            print_shuffles(&[(1, 136, 1), (1, 136, 8), (100, 1000, 1), (100, 1000, 8)]);
+        }
+        [tebibytes, workers, threads] => print_shuffles(&[(tebibytes, workers, threads)]),
+        _ => panic!("usage: scripts/scale [TEBIBYTES WORKERS THREADS]"),
+    }
+}
+
+fn print_graphs() {
     println!(
         "| Tasks | Median of {RUNS} | Tasks a second | Scheduler's peak memory |\n| --- | --- | --- | --- |"
     );
@@ -53,14 +67,15 @@ fn main() {
             cost.time.as_secs_f64() * 1e3
         );
     }
+}
 
+fn print_shuffles(sizes: &[(u32, u32, u32)]) {
     println!(
         "\n| Simulated shuffle | Workers × threads | Parts | Bins | Mean message | Index entries for each MiB | Spilled | Graph |"
     );
     println!("|{}", " --- |".repeat(8));
-    for (tebibytes, workers, threads) in [(1, 136, 1), (1, 136, 8), (100, 1000, 1), (100, 1000, 8)]
-    {
-        let bytes = tebibytes << 40;
+    for &(tebibytes, workers, threads) in sizes {
+        let bytes = u64::from(tebibytes) << 40;
         let shuffle =
             planned_shuffle(bytes, ClusterSize { workers, threads, memory_bytes: 16 << 30 });
         let flow = shuffle.flow;
