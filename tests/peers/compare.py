@@ -19,6 +19,7 @@ import duckdb
 import lineitem
 import polars as pl
 import program
+import workloads
 from chart import Row, draw
 from program import OVERHAND, overhand, tpch
 
@@ -207,22 +208,20 @@ def files(data: Path, runs: int) -> list[Row]:
     out, left, right = data / "out", data / "lineitem", data / "orders"
     pl.DataFrame({"key": range(100)}).write_parquet(data / "tiny.parquet")
     scan, snappy = pl.scan_parquet, {"compression": "snappy"}
-    by_key = pl.PartitionBy(out, key={"part": pl.col("l_orderkey").hash() % 16}, include_key=False)
     keys = {"left_on": "l_orderkey", "right_on": "o_orderkey", "coalesce": False}
 
     def ours(*job: object) -> Callable[[], object]:
         return partial(overhand, *job, "--output", out, *CLUSTER)
 
-    def copy(query: str, how: str = "per_thread_output") -> Callable[[], object]:
-        return partial(duckdb.sql, f"copy ({query}) to '{out}' (format parquet, {how})")
+    def copy(query: str) -> Callable[[], object]:
+        return partial(duckdb.sql, f"copy ({query}) to '{out}' (format parquet, per_thread_output)")
 
     rows = f"'{left}/*.parquet'"
+    shuffle = shuffles(left, "l_orderkey", out)
     works = {
-        "file shuffle": ours("shuffle", left, "--on", "l_orderkey", "--partitions", 16),
-        "Polars shuffle": lambda: scan(left).sink_parquet(by_key, mkdir=True, **snappy),
-        "DuckDB shuffle": copy(
-            f"select *, hash(l_orderkey) % 16 part from {rows}", "partition_by part"
-        ),
+        "file shuffle": shuffle["shuffle"],
+        "Polars shuffle": shuffle["Polars"],
+        "DuckDB shuffle": shuffle["DuckDB"],
         "merge": ours("merge", left, right, "--left-on", "l_orderkey", "--right-on", "o_orderkey"),
         "Polars merge": lambda: (
             scan(left).join(scan(right), **keys).sink_parquet(out / "0.parquet", **snappy)
@@ -256,6 +255,43 @@ def files(data: Path, runs: int) -> list[Row]:
     ]
 
 
+def shapes(data: Path, runs: int) -> list[Row]:
+    out, text = data / "out", data / "lineitem.csv"
+    if not text.exists():
+        duckdb.sql(f"copy (from '{data}/lineitem/*.parquet') to '{text}'")
+    inputs = {name: (workloads.files(data, name), "key") for name in workloads.WORKLOADS}
+    inputs["lineitem as CSV"] = (text, "l_orderkey")
+    rows = []
+    for name, (path, key) in inputs.items():
+        works = shuffles(path, key, out)
+        take_turns(
+            runs, {f"{who} {name}": partial(timed, out, work) for who, work in works.items()}
+        )
+        ours, peers = f"shuffle {name}", [f"Polars {name}", f"DuckDB {name}"]
+        quicker = min(peers, key=lambda peer: statistics.median(seen[peer, "seconds"]))
+        rows.append(row(f"Shuffled: {name}", "seconds", ours, peers, 1))
+        rows.append(row(f"The size of those files: {name}", "mb", ours, [quicker], 1 / 1.15))
+    return rows
+
+
+def shuffles(path: Path, key: str, out: Path) -> dict[str, Callable[[], object]]:
+    """Each engine's shuffle of a CSV file, or a folder of Parquet files, into 16 Snappy files."""
+    if path.is_file():
+        scan, files = partial(pl.scan_csv, try_parse_dates=True), path
+    else:
+        scan, files = pl.scan_parquet, path / "*.parquet"
+    by_key = pl.PartitionBy(out, key={"part": pl.col(key).hash() % 16}, include_key=False)
+    query = f"select *, hash({key}) % 16 part from '{files}'"
+    job = ["shuffle", path, "--on", key, "--partitions", 16, "--output", out]
+    return {
+        "shuffle": partial(overhand, *job, *CLUSTER),
+        "Polars": lambda: scan(files).sink_parquet(by_key, mkdir=True, compression="snappy"),
+        "DuckDB": partial(
+            duckdb.sql, f"copy ({query}) to '{out}' (format parquet, partition_by part)"
+        ),
+    }
+
+
 def row(work: str, figure: str, ours: str, peers: list[str], target: float) -> Row:
     """Beside the best of the peers. A ratio above 1 is in Overhand's favour."""
     sign = 1 if figure.endswith("per_s") else -1
@@ -279,7 +315,7 @@ def print_beside_earlier() -> None:
 
 def main() -> None:
     global earlier
-    groups = {"comm": comm, "memory": memory, "files": files}
+    groups = {"comm": comm, "memory": memory, "files": files, "shapes": shapes}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--runs", type=int, default=4, help="the comm rows have 9")

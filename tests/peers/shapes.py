@@ -85,6 +85,16 @@ def sparse_objects(rng: Rng, path: Path) -> None:
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
+def mostly_empty_lists(rng: Rng, path: Path) -> pa.Table:
+    """Many rows, each of which has a place in 100 nested arrays, and hardly ever a value there."""
+    lengths = rng.random(400_000) < 0.001
+    members = [strings(rng, np.full(lengths.sum(), 5)) for _ in range(100)]
+    items = pa.StructArray.from_arrays(members, [f"m{place}" for place in range(100)])
+    table = keyed([pa.ListArray.from_arrays(np.append(0, lengths.cumsum()).astype("i4"), items)])
+    pyarrow.feather.write_feather(table, path, "uncompressed", chunksize=len(table))
+    return table
+
+
 HARD: dict[str, Callable[[Rng, Path], pa.Table | None]] = {
     "repeated_long_strings.parquet": repeated_long_strings,
     "long_rows_among_short.parquet": long_rows_among_short,
@@ -95,6 +105,7 @@ HARD: dict[str, Callable[[Rng, Path], pa.Table | None]] = {
     "one_batch.arrow": lambda rng, path: one_arrow_batch(rng, path, "uncompressed"),
     "one_lz4_batch.arrow": lambda rng, path: one_arrow_batch(rng, path, "lz4"),
     "permuted_list_views.arrow": permuted_list_views,
+    "mostly_empty_lists.arrow": mostly_empty_lists,
     "sparse_objects.jsonl": sparse_objects,
 }
 

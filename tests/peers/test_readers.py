@@ -38,6 +38,9 @@ COLUMNS = {
     "struct": pa.array([{"x": 0.5, "s": "a"}, None, {"x": None, "s": "b"}]),
     "map": pa.array([[("a", 0.5)], None, []], pa.map_(pa.string(), pa.float64())),
     "null": pa.nulls(3),
+    "records": pa.array([[{"on": True, "n": [1, None]}, None], [{"on": None, "n": []}] * 40, None]),
+    "empty": pa.array([[], None, [None]], pa.list_(pa.string())),
+    "categories": pa.ListArray.from_arrays([0, 1, 2, 3], TEXTS.dictionary_encode()),
 }
 # Each type that old readers do not know by name, with the one that they can take it for.
 NEWER = {

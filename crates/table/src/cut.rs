@@ -104,6 +104,11 @@ pub fn join_slices(slices: &[RecordBatch]) -> Result<RecordBatch> {
 
 /// What a batch of these columns takes however few rows it has.
 pub fn overhead_bytes(fields: &Fields) -> usize {
+    ARRAY_BYTES * array_count(fields)
+}
+
+/// How many arrays a batch of these columns has, at all depths.
+pub fn array_count(fields: &Fields) -> usize {
     fn arrays(data_type: &DataType) -> usize {
         1 + match data_type {
             DataType::List(item)
@@ -114,7 +119,7 @@ pub fn overhead_bytes(fields: &Fields) -> usize {
             _ => 0,
         }
     }
-    fields.iter().map(|field| ARRAY_BYTES * arrays(field.data_type())).sum()
+    fields.iter().map(|field| arrays(field.data_type())).sum()
 }
 
 /// What each row of a plain type takes, even if it is null.

@@ -21,12 +21,15 @@ mod held;
 mod input;
 mod keys;
 pub mod limits;
+mod lists;
 mod operator;
 mod output;
 mod partitioner;
 mod piece;
 mod plan;
 mod preview;
+#[cfg(test)]
+mod random_columns;
 mod records;
 mod schema;
 mod scratch;

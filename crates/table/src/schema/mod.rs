@@ -20,6 +20,6 @@ pub(crate) use self::counts::counted;
 pub(crate) use self::names::{Aliases, find_name, folded, warn_of_twins};
 pub use self::table::TableSchema;
 pub(crate) use self::types::{
-    children, contains, map_leaves, plain_type, rewrite, storable, with_type,
+    children, contains, leaf_types, map_leaves, plain_type, rewrite, storable, with_type,
 };
 pub(crate) use self::unify::{Unifier, common_field, described};

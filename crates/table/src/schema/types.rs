@@ -88,6 +88,14 @@ pub fn children(data_type: &DataType) -> Vec<&DataType> {
     }
 }
 
+/// The types that have no others nested in them, in the order of Parquet's columns.
+pub fn leaf_types(data_type: &DataType) -> Vec<&DataType> {
+    match children(data_type)[..] {
+        [] => vec![data_type],
+        ref children => children.iter().flat_map(|child| leaf_types(child)).collect(),
+    }
+}
+
 /// Applies `change` to a type and to every type nested in it, innermost first.
 pub fn rewrite(data_type: &DataType, change: &impl Fn(DataType) -> DataType) -> DataType {
     use DataType::*;

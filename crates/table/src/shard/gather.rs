@@ -3,28 +3,60 @@
 use std::sync::Arc;
 
 use arrow_array::{
-    Array, ArrayRef, BooleanArray, LargeBinaryArray, LargeStringArray, NullArray, RecordBatch,
+    ArrayRef, BooleanArray, LargeBinaryArray, LargeStringArray, NullArray, RecordBatch,
     RecordBatchOptions, make_array,
 };
 use arrow_buffer::{
     ArrowNativeType, BooleanBufferBuilder, Buffer, MutableBuffer, NullBuffer, OffsetBuffer,
 };
 use arrow_data::ArrayData;
-use arrow_ipc::reader::StreamDecoder;
 use arrow_schema::{DataType, SchemaRef};
 use bytes::Bytes;
 
 use super::layout::{Descriptor, Layout, padded, signed};
+use super::nested;
 use crate::{Error, ErrorKind, Result};
 
-/// One column of one shard.
-struct Part<'a> {
-    shard: &'a Bytes,
-    rows: usize,
-    length_width: usize,
+/// One column of one shard, or one node of a nested column.
+#[derive(Clone, Copy)]
+pub(super) struct Part<'a> {
+    pub shard: &'a Bytes,
+    /// For a node, its values.
+    pub rows: usize,
+    pub length_width: usize,
     validity: &'a [u8],
-    values: &'a [u8],
-    data: &'a [u8],
+    pub values: &'a [u8],
+    pub data: &'a [u8],
+}
+
+impl<'a> Part<'a> {
+    /// Takes its sections off the front of `rest`, which lies in `shard`.
+    pub fn take(
+        shard: &'a Bytes,
+        rest: &mut &'a [u8],
+        descriptor: Descriptor,
+        layout: Layout,
+        rows: usize,
+    ) -> Option<Self> {
+        let [validity, values, data] =
+            descriptor.sections(layout, rows).map(|len| rest.split_off(..padded(len))?.get(..len));
+        let length_width = descriptor.length_width;
+        let sound = match layout {
+            Layout::Varying => [1, 4, 8].contains(&length_width),
+            Layout::Fixed(width @ (4 | 8)) => {
+                [0, 1, 2, 4].contains(&length_width) && length_width < width
+            }
+            _ => length_width == 0,
+        };
+        sound.then_some(Self {
+            shard,
+            rows,
+            length_width,
+            validity: validity?,
+            values: values?,
+            data: data?,
+        })
+    }
 }
 
 struct Cursor<'a> {
@@ -48,25 +80,7 @@ impl<'a> Cursor<'a> {
 
     fn next(&mut self, layout: Layout) -> Option<Part<'a>> {
         let descriptor = Descriptor::from_bytes(*self.descriptors.split_off_first()?);
-        let [validity, values, data] = descriptor
-            .sections(layout, self.rows)
-            .map(|len| self.rest.split_off(..padded(len))?.get(..len));
-        let length_width = descriptor.length_width;
-        let sound = match layout {
-            Layout::Varying => [1, 4, 8].contains(&length_width),
-            Layout::Fixed(width @ (4 | 8)) => {
-                [0, 1, 2, 4].contains(&length_width) && length_width < width
-            }
-            _ => length_width == 0,
-        };
-        sound.then_some(Part {
-            shard: self.shard,
-            rows: self.rows,
-            length_width,
-            validity: validity?,
-            values: values?,
-            data: data?,
-        })
+        Part::take(self.shard, &mut self.rest, descriptor, layout, self.rows)
     }
 }
 
@@ -89,24 +103,21 @@ pub fn gather(schema: &SchemaRef, shards: &[Bytes]) -> Result<RecordBatch> {
     Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
 }
 
-fn damaged() -> Error {
+pub(super) fn damaged() -> Error {
     ErrorKind::Internal.says("a shard was damaged on its way")
 }
 
-fn column(
+pub(super) fn column(
     data_type: &DataType,
     layout: Layout,
     parts: &[Part<'_>],
     rows: usize,
 ) -> Result<ArrayRef> {
-    let has_nulls = matches!(layout, Layout::Bits | Layout::Fixed(_) | Layout::Varying)
-        && parts.iter().any(|part| !part.validity.is_empty());
-    let nulls =
-        has_nulls.then(|| NullBuffer::new(bits(parts, rows, |part| part.validity).finish()));
     Ok(match layout {
         Layout::Null => Arc::new(NullArray::new(rows)),
         Layout::Bits => {
-            Arc::new(BooleanArray::new(bits(parts, rows, |part| part.values).finish(), nulls))
+            let values = bits(parts, rows, |part| part.values).finish();
+            Arc::new(BooleanArray::new(values, nulls(parts, rows)))
         }
         Layout::Fixed(width) => {
             let values = match width {
@@ -116,23 +127,24 @@ fn column(
                 4 => widened::<4, _>(parts, rows, |value| value as i32),
                 _ => widened::<8, _>(parts, rows, |value| value),
             };
-            let array =
-                ArrayData::builder(data_type.clone()).len(rows).nulls(nulls).align_buffers(true);
-            make_array(array.add_buffer(values).build()?)
+            let array = ArrayData::builder(data_type.clone()).len(rows).nulls(nulls(parts, rows));
+            make_array(array.align_buffers(true).add_buffer(values).build()?)
         }
         Layout::Varying => {
             let (offsets, data) = (offsets(parts, rows)?, joined(parts, |part| part.data));
+            let nulls = nulls(parts, rows);
             match data_type {
                 DataType::LargeUtf8 => Arc::new(LargeStringArray::try_new(offsets, data, nulls)?),
                 _ => Arc::new(LargeBinaryArray::try_new(offsets, data, nulls)?),
             }
         }
-        Layout::Nested if parts.is_empty() => arrow_array::new_empty_array(data_type),
-        Layout::Nested => {
-            let arrays = parts.iter().map(nested).collect::<Result<Vec<_>>>()?;
-            arrow_select::concat::concat(&Vec::from_iter(arrays.iter().map(AsRef::as_ref)))?
-        }
+        Layout::Nested => nested::gather(data_type, parts)?,
     })
+}
+
+pub(super) fn nulls(parts: &[Part<'_>], rows: usize) -> Option<NullBuffer> {
+    let has_nulls = parts.iter().any(|part| !part.validity.is_empty());
+    has_nulls.then(|| NullBuffer::new(bits(parts, rows, |part| part.validity).finish()))
 }
 
 fn widened<const N: usize, T: ArrowNativeType>(
@@ -209,10 +221,4 @@ fn offsets(parts: &[Part<'_>], rows: usize) -> Result<OffsetBuffer<i64>> {
         }
     }
     Ok(OffsetBuffer::new(offsets.into()))
-}
-
-fn nested(part: &Part<'_>) -> Result<ArrayRef> {
-    let batch = StreamDecoder::new().decode(&mut Buffer::from(part.shard.slice_ref(part.data)))?;
-    let column = batch.and_then(|batch| batch.columns().first().cloned());
-    column.filter(|column| column.len() == part.rows).ok_or_else(damaged)
 }

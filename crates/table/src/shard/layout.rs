@@ -25,7 +25,7 @@ pub enum Layout {
     Fixed(usize),
     /// Each value's length, then all their bytes.
     Varying,
-    /// An Arrow IPC stream, which holds the validity too.
+    /// The column's arrays, each laid out like a flat column. They hold the validity too.
     Nested,
 }
 
@@ -106,6 +106,12 @@ pub fn varying_parts(array: &dyn Array) -> (&OffsetBuffer<i64>, &Buffer) {
         Some(strings) => (strings.offsets(), strings.values()),
         None => (array.as_binary::<i64>().offsets(), array.as_binary::<i64>().values()),
     }
+}
+
+/// The bytes of a column whose values have this width.
+pub(crate) fn fixed_values(array: &dyn Array, width: usize) -> Buffer {
+    let data = array.to_data();
+    data.buffers()[0].slice_with_length(data.offset() * width, data.len() * width)
 }
 
 impl Shard {

@@ -1,7 +1,9 @@
 //! The shard: the rows of one batch that belong to one partition, in one buffer.
 
+mod fill;
 mod gather;
 pub mod layout;
+mod nested;
 mod parcel;
 mod scatter;
 mod steps;
@@ -9,7 +11,7 @@ mod steps;
 mod tests;
 
 pub use self::gather::gather;
-pub(crate) use self::layout::varying_parts;
+pub(crate) use self::layout::{fixed_values, varying_parts};
 pub use self::parcel::{Parcel, Shard};
 pub use self::scatter::scatter;
 pub(crate) use self::scatter::scatter_as;

@@ -2,17 +2,18 @@
 //!
 //! Sizes are found first, so values go straight to their place in the buffers that are sent.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 
-use arrow_array::{Array, ArrayRef, RecordBatch, UInt32Array};
+use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_buffer::BooleanBuffer;
-use arrow_ipc::writer::StreamWriter;
 use overhand_buffer::BufferMut;
 
+use super::fill::{carve, carve_padded, copy_front};
 use super::layout::{
-    Descriptor, Layout, grouped, has_validity, length_width, may_narrow, padded, signed,
+    Descriptor, Layout, fixed_values, grouped, has_validity, length_width, may_narrow, signed,
     varying_parts,
 };
+use super::nested::{self, Spans};
 use super::parcel::{Parcel, Shard};
 use crate::Result;
 use crate::hash::prefetch_after;
@@ -25,6 +26,8 @@ struct Routes {
     slot: Vec<u32>,
     /// For each row, its place among its slot's rows.
     rank: Vec<u32>,
+    /// The same as spans, once a nested column needs them.
+    spans: OnceCell<Spans>,
 }
 
 impl Routes {
@@ -47,18 +50,16 @@ impl Routes {
             (0..).zip(&slots).for_each(|(slot, (partition, _))| counts[*partition as usize] = slot);
             partition_of.iter_mut().for_each(|partition| *partition = counts[*partition as usize]);
         }
-        Self { slots, slot: partition_of, rank }
+        Self { slots, slot: partition_of, rank, spans: OnceCell::new() }
+    }
+
+    fn spans(&self) -> &Spans {
+        let rows = self.slots.iter().map(|(_, rows)| *rows as usize);
+        self.spans.get_or_init(|| Spans::of_rows(self.slot.clone(), rows.collect()))
     }
 
     fn places(&self) -> impl Iterator<Item = (usize, usize)> {
         self.slot.iter().zip(&self.rank).map(|(slot, rank)| (*slot as usize, *rank as usize))
-    }
-
-    fn rows_by_slot(&self) -> Vec<UInt32Array> {
-        let mut rows =
-            Vec::from_iter(self.slots.iter().map(|(_, rows)| Vec::with_capacity(*rows as usize)));
-        (0..).zip(&self.slot).for_each(|(row, slot)| rows[*slot as usize].push(row));
-        rows.into_iter().map(UInt32Array::from).collect()
     }
 }
 
@@ -68,8 +69,6 @@ struct Column<'a> {
     layout: Layout,
     /// One for each slot.
     descriptors: Vec<Descriptor>,
-    /// A nested column's bytes, for each slot.
-    encoded: Vec<Vec<u8>>,
 }
 
 /// Splits a batch of plain types, keeping the order of rows.
@@ -92,9 +91,7 @@ pub fn scatter_as(
     narrow: bool,
 ) -> Result<Vec<Parcel>> {
     let routes = Routes::new(partition_of, group_of.len());
-    let mut rows_by_slot = None;
-    let columns =
-        batch.columns().iter().map(|array| measure(array, &routes, narrow, &mut rows_by_slot));
+    let columns = batch.columns().iter().map(|array| measure(array, &routes, narrow));
     let columns = columns.collect::<Result<Vec<_>>>()?;
 
     let shards = routes.slots.iter().enumerate().map(|(slot, &(partition, rows))| {
@@ -121,7 +118,7 @@ pub fn scatter_as(
             unwritten[slot] = bytes;
         }
     }
-    columns.iter().for_each(|column| write(column, &routes, &mut unwritten));
+    columns.iter().try_for_each(|column| write(column, &routes, &mut unwritten))?;
 
     let parcels = groups.into_iter().zip(buffers).map(|((group, shards), buffer)| Parcel {
         group,
@@ -129,17 +126,6 @@ pub fn scatter_as(
         shards: shards.into_iter().map(|(_, shard)| shard).collect(),
     });
     Ok(parcels.collect())
-}
-
-fn carve<'a>(rest: &mut &'a mut [u8], len: usize) -> &'a mut [u8] {
-    let (front, back) = std::mem::take(rest).split_at_mut(len);
-    *rest = back;
-    front
-}
-
-fn fixed_values(array: &ArrayRef, width: usize) -> arrow_buffer::Buffer {
-    let data = array.to_data();
-    data.buffers()[0].slice_with_length(data.offset() * width, data.len() * width)
 }
 
 /// The fewest bytes that hold every value with its sign, or 0 if it takes all `N`.
@@ -154,17 +140,11 @@ fn narrowest<const N: usize>(values: &[u8]) -> usize {
     [1, 2].into_iter().find(|width| bits >> (8 * width - 1) == 0).unwrap_or(4)
 }
 
-fn measure<'a>(
-    array: &'a ArrayRef,
-    routes: &Routes,
-    narrow: bool,
-    rows_by_slot: &mut Option<Vec<UInt32Array>>,
-) -> Result<Column<'a>> {
+fn measure<'a>(array: &'a ArrayRef, routes: &Routes, narrow: bool) -> Result<Column<'a>> {
     let layout = Layout::of(array.data_type());
     let has_validity = has_validity(array);
     let mut descriptors =
         vec![Descriptor { has_validity, ..Descriptor::default() }; routes.slots.len()];
-    let mut encoded = Vec::new();
     if layout == Layout::Varying {
         let mut longest = 0;
         for (slot, len) in routes.slot.iter().zip(varying_parts(array).0.lengths()) {
@@ -181,32 +161,22 @@ fn measure<'a>(
         let kept = if width == 8 { narrowest::<8>(&values) } else { narrowest::<4>(&values) };
         descriptors.iter_mut().for_each(|descriptor| descriptor.length_width = kept);
     } else if layout == Layout::Nested {
-        for (rows, descriptor) in
-            rows_by_slot.get_or_insert_with(|| routes.rows_by_slot()).iter().zip(&mut descriptors)
-        {
-            let taken =
-                RecordBatch::try_from_iter([("", arrow_select::take::take(array, rows, None)?)])?;
-            let mut writer = StreamWriter::try_new(Vec::new(), taken.schema_ref())?;
-            writer.write(&taken)?;
-            let bytes = writer.into_inner()?;
-            descriptor.data_bytes = bytes.len();
-            encoded.push(bytes);
+        let sizes = nested::measure(array, routes.spans())?;
+        for (descriptor, bytes) in descriptors.iter_mut().zip(sizes) {
+            descriptor.data_bytes = bytes;
         }
     }
-    Ok(Column { array, layout, descriptors, encoded })
+    Ok(Column { array, layout, descriptors })
 }
 
-fn write(column: &Column<'_>, routes: &Routes, unwritten: &mut [&mut [u8]]) {
+fn write(column: &Column<'_>, routes: &Routes, unwritten: &mut [&mut [u8]]) -> Result<()> {
     let [validity, values, data] = [0, 1, 2].map(|section| {
         let slots = unwritten.iter_mut().zip(&column.descriptors).zip(&routes.slots);
         Vec::from_iter(slots.map(|((rest, descriptor), (_, rows))| {
-            let len = descriptor.sections(column.layout, *rows as usize)[section];
-            let (section, padding) = carve(rest, padded(len)).split_at_mut(len);
-            padding.fill(0);
-            section
+            carve_padded(rest, descriptor.sections(column.layout, *rows as usize)[section])
         }))
     });
-    let Some(descriptor) = column.descriptors.first() else { return };
+    let Some(descriptor) = column.descriptors.first() else { return Ok(()) };
     if let Some(nulls) = column.array.nulls().filter(|_| descriptor.has_validity) {
         write_bits(nulls.inner(), routes, validity);
     }
@@ -236,10 +206,9 @@ fn write(column: &Column<'_>, routes: &Routes, unwritten: &mut [&mut [u8]]) {
             4 => write_varying::<4>(column.array, routes, values, data),
             _ => write_varying::<8>(column.array, routes, values, data),
         },
-        Layout::Nested => {
-            data.into_iter().zip(&column.encoded).for_each(|(to, from)| to.copy_from_slice(from))
-        }
+        Layout::Nested => nested::write(column.array, routes.spans(), data)?,
     }
+    Ok(())
 }
 
 fn write_bits(source: &BooleanBuffer, routes: &Routes, mut targets: Vec<&mut [u8]>) {
@@ -290,18 +259,11 @@ fn write_varying<const N: usize>(
     lengths: Vec<&mut [u8]>,
     mut data: Vec<&mut [u8]>,
 ) {
-    /// A copy of fixed size is a few instructions. What it writes too much, the next one replaces.
-    const SHORT: usize = 64;
     let (offsets, source) = varying_parts(array);
     let mut lengths = as_values::<N>(lengths);
     for ((slot, rank), ends) in routes.places().zip(offsets.windows(2)) {
         let (from, len) = (&source[ends[0] as usize..], (ends[1] - ends[0]) as usize);
         lengths[slot][rank].copy_from_slice(&(len as u64).to_le_bytes()[..N]);
-        let to = &mut data[slot];
-        match (to.first_chunk_mut::<SHORT>(), from.first_chunk()) {
-            (Some(to), Some(from)) if len <= SHORT => *to = *from,
-            _ => to[..len].copy_from_slice(&from[..len]),
-        }
-        carve(to, len);
+        copy_front(from, len, &mut data[slot]);
     }
 }

@@ -7,18 +7,15 @@ use arrow_schema::Schema;
 use super::parcel::Parcel;
 use super::scatter::scatter;
 use crate::Result;
-use crate::cut::overhead_bytes;
+use crate::cut::array_count;
 use crate::limits::SHARD_HEADERS_BYTES;
 
-/// What a flat column takes in each shard, and while that is made.
-const FLAT_COLUMN_BYTES: usize = 48;
+/// What each array of a column takes in each shard besides its values, and while that is made.
+const ARRAY_HEADER_BYTES: usize = 48;
 
 /// The rows that may be cut into so many `partitions` at once. There are no more shards than rows.
 pub fn most_rows_to_scatter(schema: &Schema, partitions: usize) -> usize {
-    let nested =
-        schema.fields().iter().filter(|field| field.data_type().is_nested()).cloned().collect();
-    // A nested column is an IPC stream, with its schema and its padding, and is copied once.
-    let header_bytes = FLAT_COLUMN_BYTES * schema.fields().len() + 3 * overhead_bytes(&nested);
+    let header_bytes = ARRAY_HEADER_BYTES * array_count(schema.fields());
     let most_shards = SHARD_HEADERS_BYTES / header_bytes.max(1);
     if partitions <= most_shards { usize::MAX } else { most_shards.max(1) }
 }

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 
 use super::*;
+use crate::random_columns::nested;
 
 fn batch(random: &mut Rng, rows: usize) -> RecordBatch {
     fn some<T>(
@@ -43,6 +44,10 @@ fn batch(random: &mut Rng, rows: usize) -> RecordBatch {
             let len = random.usize(..4);
             some(random, len, |random| random.i32(..))
         }))),
+        nested(random, rows, true),
+        nested(random, rows, true),
+        // Not a plain type.
+        Arc::new(StringArray::from(some(random, rows, text))),
     ];
     RecordBatch::try_from_iter_with_nullable(columns.into_iter().map(|column| ("c", column, true)))
         .unwrap()
@@ -96,13 +101,21 @@ fn each_partition_gets_its_rows_in_order() {
 #[test]
 fn a_cut_shard_is_an_error_and_a_changed_one_never_panics() {
     let random = &mut Rng::with_seed(7);
-    let flat = batch(random, 20).project(&Vec::from_iter(0..11)).unwrap();
-    let shard = scatter(&flat, vec![0; 20], &[0]).unwrap().remove(0).frame;
+    cut_and_change(&batch(random, 20), random);
+    for _ in 0..30 {
+        let batch = RecordBatch::try_from_iter([("c", nested(random, 5, true))]).unwrap();
+        cut_and_change(&batch, random);
+    }
+}
+
+fn cut_and_change(batch: &RecordBatch, random: &mut Rng) {
+    let rows = batch.num_rows();
+    let shard = scatter(batch, vec![0; rows], &[0]).unwrap().remove(0).frame;
     for len in 0..shard.len() {
-        assert!(gather(flat.schema_ref(), &[shard.slice(..len)]).is_err());
+        assert!(gather(batch.schema_ref(), &[shard.slice(..len)]).is_err());
         let mut changed = shard.to_vec();
         changed[len] ^= 1 << random.u8(..8);
-        let gathered = gather(flat.schema_ref(), &[changed.into()]);
-        assert!(gathered.map_or(true, |batch| batch.num_rows() == 20));
+        let gathered = gather(batch.schema_ref(), &[changed.into()]);
+        assert!(gathered.map_or(true, |batch| batch.num_rows() == rows));
     }
 }

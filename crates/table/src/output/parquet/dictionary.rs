@@ -36,11 +36,6 @@ impl Dictionary {
         4 * self.slots.len() + 8 * (self.tags.len() + self.ends.len()) + self.plain.len()
     }
 
-    /// The entries, if they are numbers.
-    pub fn numbers(&self) -> &[u64] {
-        &self.tags
-    }
-
     /// The entries, if they are strings.
     pub fn strings(&self) -> impl Iterator<Item = &[u8]> {
         self.ends.windows(2).map(|ends| &self.plain[ends[0] + 4..ends[1]])

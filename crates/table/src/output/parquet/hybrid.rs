@@ -1,4 +1,4 @@
-//! Parquet's hybrid of repeated and bit-packed runs, for dictionary indices and for nulls.
+//! Parquet's hybrid of repeated and bit-packed runs, for dictionary indices and for levels.
 
 use arrow_array::ArrayRef;
 use arrow_buffer::BooleanBufferBuilder;
@@ -8,14 +8,15 @@ use crate::thrift::put_varint;
 /// A packed run of this many values has a header of one byte.
 const RUN_VALUES: usize = 63 * 8;
 
-/// Appends a page's definition levels, after their length.
-pub fn put_levels(out: &mut Vec<u8>, slices: &[ArrayRef]) {
-    let (start, rows) = (out.len(), slices.iter().map(|slice| slice.len()).sum::<usize>());
-    out.extend([0; 4]);
-    if slices.iter().all(|slice| slice.null_count() == 0) {
-        put_varint(out, (rows as u64) << 1);
-        out.push(1);
-    } else {
+/// Appends the definition levels of a flat column.
+pub fn put_validity(out: &mut Vec<u8>, slices: &[ArrayRef]) {
+    let rows = slices.iter().map(|slice| slice.len()).sum::<usize>();
+    after_its_length(out, |out| {
+        if slices.iter().all(|slice| slice.null_count() == 0) {
+            put_varint(out, (rows as u64) << 1);
+            out.push(1);
+            return;
+        }
         let mut valid = BooleanBufferBuilder::new(rows);
         for slice in slices {
             match slice.nulls() {
@@ -24,9 +25,67 @@ pub fn put_levels(out: &mut Vec<u8>, slices: &[ArrayRef]) {
             }
         }
         put_varint(out, (rows.div_ceil(8) as u64) << 1 | 1);
-        out.extend(valid.as_slice());
-        out.last_mut().into_iter().for_each(|last| *last &= 0xff >> (rows.wrapping_neg() % 8));
+        put_bits(out, &valid);
+    });
+}
+
+/// Appends bits, with zeros to fill the last byte.
+pub fn put_bits(out: &mut Vec<u8>, bits: &BooleanBufferBuilder) {
+    out.extend(bits.as_slice());
+    if let Some(last) = out.last_mut() {
+        *last &= 0xff >> (bits.len().wrapping_neg() % 8);
     }
+}
+
+/// Appends levels of a nested column. Any above `most` stands for that, and with 0 a page has none.
+pub fn put_levels(out: &mut Vec<u8>, levels: &[u8], most: u8) {
+    if most == 0 {
+        return;
+    }
+    let (mut groups, rest) = levels.as_chunks::<8>();
+    // Sixteen equal levels are worth a run of their own.
+    let repeats = |pair: &[[u8; 8]]| pair[0] == [pair[0][0]; 8] && pair[1] == pair[0];
+    after_its_length(out, |out| {
+        while !groups.is_empty() {
+            let varied = groups.windows(2).position(repeats).unwrap_or(groups.len());
+            put_packed_levels(out, &groups[..varied], most);
+            groups = &groups[varied..];
+            if let Some(first) = groups.first() {
+                let equal = groups.iter().take_while(|group| *group == first).count();
+                put_varint(out, (8 * equal as u64) << 1);
+                out.push(first[0].min(most));
+                groups = &groups[equal..];
+            }
+        }
+        if !rest.is_empty() {
+            let padded = std::array::from_fn(|place| rest.get(place).copied().unwrap_or(0));
+            put_packed_levels(out, &[padded], most);
+        }
+    });
+}
+
+fn put_packed_levels(out: &mut Vec<u8>, groups: &[[u8; 8]], most: u8) {
+    if groups.is_empty() {
+        return;
+    }
+    let width = most.ilog2() as usize + 1;
+    put_varint(out, (groups.len() as u64) << 1 | 1);
+    for group in groups {
+        // Neighbours close up: as pairs, as fours, and as all eight.
+        let mut word = u64::from_le_bytes(group.map(|level| level.min(most)));
+        word = word & 0x00ff_00ff_00ff_00ff | (word & 0xff00_ff00_ff00_ff00) >> (8 - width);
+        word = word & 0x0000_ffff_0000_ffff | (word & 0xffff_0000_ffff_0000) >> (16 - 2 * width);
+        word = word & 0xffff_ffff | word >> 32 << (4 * width);
+        let end = out.len() + width;
+        out.extend_from_slice(&word.to_le_bytes());
+        out.truncate(end);
+    }
+}
+
+fn after_its_length(out: &mut Vec<u8>, put: impl FnOnce(&mut Vec<u8>)) {
+    let start = out.len();
+    out.extend([0; 4]);
+    put(out);
     let len = (out.len() - start - 4) as u32;
     out[start..start + 4].copy_from_slice(&len.to_le_bytes());
 }

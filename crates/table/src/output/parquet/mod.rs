@@ -1,13 +1,14 @@
 //! Encodes a part as Parquet, one page of each column for each group of rows.
 //!
-//! Flat numbers and strings have an encoder of our own, because most of a job's time goes there.
+//! Numbers, strings and booleans have an encoder of our own, nested or not: most of a job's time goes there.
 //! Other columns go through the parquet crate, which also writes the headers and the footer.
 
 mod dictionary;
-mod flat;
 mod floats;
 mod general;
 mod hybrid;
+mod leaf;
+mod levels;
 mod output;
 mod page_index;
 mod pages;
@@ -15,6 +16,7 @@ mod stash;
 mod statistics;
 #[cfg(test)]
 mod tests;
+mod values;
 
 use std::sync::Arc;
 
@@ -27,21 +29,28 @@ use parquet::errors::Result;
 use parquet::file::metadata::{KeyValue, SortingColumn};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
-use parquet::schema::types::SchemaDescriptor;
+use parquet::schema::types::{SchemaDescriptor, TypePtr};
 
-use self::flat::{Buffers, FlatColumn};
 use self::general::{GeneralColumn, MAX_OPEN_LEAVES};
+use self::leaf::{Buffers, LeafChunk};
 use self::output::PartFile;
 use self::page_index::PageIndex;
 pub use self::stash::Stash;
 use super::plan::SortedBy;
 use crate::Compression;
-use crate::limits::{ROW_GROUP_BYTES, ROW_GROUP_ROWS};
+use crate::limits::{GATHER_BYTES, MIN_PAGE_BYTES, ROW_GROUP_BYTES, ROW_GROUP_ROWS};
+use crate::schema::leaf_types;
 use crate::schema::logical::without_extensions;
 use crate::storage::NewFile;
 
+/// Our encoder makes a page of every leaf for each group of rows. In a part with more leaves than this,
+/// those would be mostly headers, so it leaves nested columns to the parquet crate.
+const MAX_LEAVES_TO_SHRED: usize = GATHER_BYTES / MIN_PAGE_BYTES;
+
 enum Column {
-    Flat(Box<FlatColumn>),
+    Flat(Box<LeafChunk>),
+    /// As it is stored, and its leaves.
+    Nested(TypePtr, Vec<LeafChunk>),
     General(GeneralColumn),
 }
 
@@ -102,15 +111,26 @@ impl ParquetPart {
         if self.columns.is_empty() {
             self.open_row_group()?;
         }
+        let rows = group.iter().map(RecordBatch::num_rows).sum();
+        let (buffers, stash) = (&mut self.buffers, &self.stash);
         let mut bytes = 0;
         for (index, column) in self.columns.iter_mut().enumerate() {
             let slices = Vec::from_iter(group.iter().map(|batch| batch.column(index).clone()));
-            bytes += match column {
-                Column::Flat(flat) => flat.write(&slices, &mut self.buffers, &self.stash)?,
-                Column::General(general) => general.write(&slices)?,
-            };
+            match column {
+                Column::Flat(leaf) => bytes += leaf.write_flat(&slices, buffers, stash)?,
+                Column::Nested(stored, leaves) => {
+                    let mut next = 0;
+                    levels::shred(stored, &slices, &mut |levels, present| {
+                        bytes +=
+                            leaves[next].write_nested(rows, levels, present, buffers, stash)?;
+                        next += 1;
+                        Ok(())
+                    })?;
+                }
+                Column::General(general) => bytes += general.write(&slices)?,
+            }
         }
-        self.rows += group.iter().map(RecordBatch::num_rows).sum::<usize>();
+        self.rows += rows;
         if self.rows >= ROW_GROUP_ROWS || bytes >= ROW_GROUP_BYTES {
             self.close_row_group()?;
         }
@@ -136,24 +156,45 @@ impl ParquetPart {
         Some(PageIndex::new(order))
     }
 
+    /// A column with these leaves, if our own encoder has the types of all.
+    fn own_column(&self, index: usize, leaves: &[usize]) -> Option<Column> {
+        let stored = self.file.schema();
+        let plain = self.plain.field(index).data_type();
+        let declared = self.declared.field(index).data_type();
+        let is_categorical = |declared: &DataType| matches!(declared, DataType::Dictionary(..));
+        let chunk = |plain, leaf: usize, categories| {
+            LeafChunk::new(plain, stored.column(leaf), categories, self.page_index(leaf))
+        };
+        if !plain.is_nested() {
+            let categories = is_categorical(declared).then_some(&self.categories[index]);
+            return Some(Column::Flat(Box::new(chunk(plain, *leaves.first()?, categories)?)));
+        }
+        if stored.num_columns() > MAX_LEAVES_TO_SHRED {
+            return None;
+        }
+        let no_categories = Vec::new();
+        let mut chunks = Vec::new();
+        for ((plain, declared), leaf) in
+            leaf_types(plain).into_iter().zip(leaf_types(declared)).zip(leaves)
+        {
+            chunks.push(chunk(plain, *leaf, is_categorical(declared).then_some(&no_categories))?);
+        }
+        Some(Column::Nested(stored.root_schema().get_fields()[index].clone(), chunks))
+    }
+
     fn open_row_group(&mut self) -> Result<()> {
         let stored = self.file.schema();
         let mut leaves = vec![Vec::new(); self.plain.fields().len()];
         (0..stored.num_columns())
             .for_each(|leaf| leaves[stored.get_column_root_idx(leaf)].push(leaf));
-        let flat = Vec::from_iter(leaves.iter().enumerate().map(|(index, leaves)| {
-            let leaf = *leaves.first()?;
-            let categorical =
-                matches!(self.declared.field(index).data_type(), DataType::Dictionary(..));
-            let categories = categorical.then_some(&self.categories[index]);
-            let plain = self.plain.field(index).data_type();
-            FlatColumn::new(plain, stored.column(leaf), categories, self.page_index(leaf))
-                .map(Box::new)
-        }));
-        let keeps_rows = stored.num_columns() - flat.iter().flatten().count() > MAX_OPEN_LEAVES;
-        for (index, flat) in flat.into_iter().enumerate() {
-            self.columns.push(match flat {
-                Some(flat) => Column::Flat(flat),
+        let own = Vec::from_iter(
+            leaves.iter().enumerate().map(|(index, leaves)| self.own_column(index, leaves)),
+        );
+        let others = leaves.iter().zip(&own).filter(|(_, own)| own.is_none());
+        let keeps_rows = others.map(|(leaves, _)| leaves.len()).sum::<usize>() > MAX_OPEN_LEAVES;
+        for (index, own) in own.into_iter().enumerate() {
+            self.columns.push(match own {
+                Some(own) => own,
                 None => Column::General(GeneralColumn::new(
                     (
                         self.plain.fields()[index].clone(),
@@ -172,12 +213,17 @@ impl ParquetPart {
     fn close_row_group(&mut self) -> Result<()> {
         let mut group = self.file.next_row_group()?;
         for column in self.columns.drain(..) {
-            match column {
-                Column::Flat(flat) => {
-                    let (pages, closed) = flat.close(&mut self.buffers)?;
-                    group.append_column(&pages, closed)?;
+            let leaves = match column {
+                Column::Flat(leaf) => vec![*leaf],
+                Column::Nested(_, leaves) => leaves,
+                Column::General(general) => {
+                    general.close(&mut group)?;
+                    continue;
                 }
-                Column::General(general) => general.close(&mut group)?,
+            };
+            for leaf in leaves {
+                let (pages, closed) = leaf.close(&mut self.buffers)?;
+                group.append_column(&pages, closed)?;
             }
         }
         self.rows = 0;

@@ -15,6 +15,8 @@ use crate::Compression;
 
 /// More than a page's header takes.
 const HEADER_BYTES: usize = 64;
+/// What it takes to keep track of a page in memory. For a page of nulls, that is most of its cost.
+const PAGE_OVERHEAD_BYTES: usize = 160;
 
 pub fn parquet_codec(codec: Compression) -> Codec {
     match codec {
@@ -66,29 +68,36 @@ impl Compressor {
 /// Pages with their headers, in the order of the file.
 #[derive(Clone, Default)]
 pub struct Pages {
+    /// Each header, and then its body.
     pages: VecDeque<Stashed>,
     pub bytes: usize,
     pub uncompressed_bytes: usize,
 }
 
 impl Pages {
+    /// What the pages take if all are held.
+    pub fn memory_bytes(&self) -> usize {
+        self.bytes + self.pages.len() / 2 * PAGE_OVERHEAD_BYTES
+    }
+
     pub fn add_data(
         &mut self,
         page: &[u8],
-        rows: usize,
+        entries: usize,
         encoding: Encoding,
         compressor: &mut Compressor,
         stash: &Stash,
     ) -> Result<()> {
         let data = Page::DataPage {
             buf: compressor.compress(page)?,
-            num_values: rows as u32,
+            num_values: entries as u32,
             encoding,
             def_level_encoding: Encoding::RLE,
             rep_level_encoding: Encoding::RLE,
             statistics: None,
         };
         let [header, body] = self.frame(data, page.len())?;
+        stash.hold(PAGE_OVERHEAD_BYTES);
         self.pages.extend([Stashed::Held(header), stash.put(body)?]);
         Ok(())
     }

@@ -36,7 +36,27 @@ impl NumberBounds {
         Self { least: u64::MAX, greatest: 0, ..*self }
     }
 
-    pub fn add(&mut self, numbers: impl Iterator<Item = u64>) {
+    /// Adds numbers in Parquet's plain encoding.
+    pub fn add_plain(&mut self, bytes: &[u8]) {
+        if self.unused == 0 {
+            return self.add(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes));
+        }
+        if bytes.is_empty() {
+            return;
+        }
+        // Ranks of 32 bits are compared several at a time. This turns a number into a signed rank, and back.
+        let sign = if self.order == Order::Unsigned { i32::MIN } else { 0 };
+        let flip = if self.order == Order::Float { i32::MAX } else { 0 };
+        let ranked = |number: i32| number ^ (number >> 31 & flip) ^ sign;
+        let (mut least, mut greatest) = (i32::MAX, i32::MIN);
+        for number in bytes.as_chunks().0 {
+            let rank = ranked(i32::from_le_bytes(*number));
+            (least, greatest) = (least.min(rank), greatest.max(rank));
+        }
+        self.add([least, greatest].into_iter().map(|rank| ranked(rank).cast_unsigned().into()));
+    }
+
+    fn add(&mut self, numbers: impl Iterator<Item = u64>) {
         let sign = u64::from(self.order != Order::Unsigned) << 63;
         let flip = if self.order == Order::Float { u64::MAX } else { 0 };
         for number in numbers {

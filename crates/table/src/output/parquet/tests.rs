@@ -1,17 +1,18 @@
-//! The parquet crate reads what the flat encoder wrote, and agrees with its statistics.
+//! The parquet crate reads what our own encoder wrote, and agrees with its statistics.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use arrow_array::types::Int64Type;
+use arrow_array::types::{Decimal128Type, Int64Type};
 use arrow_array::{ArrayRef, Float64Array, Int64Array, LargeStringArray, ListArray, RecordBatch};
 use arrow_schema::DataType;
 use arrow_select::concat::concat_batches;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
-use super::{ParquetPart, Stash, hybrid};
+use super::{Column, ParquetPart, Stash, hybrid};
 use crate::Compression;
+use crate::random_columns::nested;
 
 fn random_batch(random: &mut fastrand::Rng) -> RecordBatch {
     let rows = random.choice([1, 7, 505, 3000, 170_000]).unwrap();
@@ -53,11 +54,17 @@ fn random_batch(random: &mut fastrand::Rng) -> RecordBatch {
     RecordBatch::try_from_iter((0..).map(|name: u8| name.to_string()).zip(columns)).unwrap()
 }
 
+fn random_nested_batch(random: &mut fastrand::Rng) -> RecordBatch {
+    let rows = random.choice([1, 7, 100, 1500]).unwrap();
+    RecordBatch::try_from_iter([("nested", nested(random, rows, false))]).unwrap()
+}
+
 #[test]
 fn values_and_statistics_are_those_of_the_parquet_crate() {
-    for seed in 0..24 {
+    for seed in 0..300 {
         let random = &mut fastrand::Rng::with_seed(seed);
-        let (batch, file) = (random_batch(random), tempfile::tempfile().unwrap());
+        let batch = if seed < 24 { random_batch(random) } else { random_nested_batch(random) };
+        let file = tempfile::tempfile().unwrap();
         let codec = [Compression::Snappy, Compression::Zstd, Compression::Lz4, Compression::None]
             [seed as usize % 4];
         let mut part = ParquetPart::new(
@@ -77,6 +84,7 @@ fn values_and_statistics_are_those_of_the_parquet_crate() {
                 .unwrap();
             start += len;
         }
+        assert!(!part.columns.iter().any(|column| matches!(column, Column::General(_))));
         part.finish().unwrap();
         let reader = ParquetRecordBatchReaderBuilder::try_new(file).unwrap();
         let mut peer = ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
@@ -88,6 +96,7 @@ fn values_and_statistics_are_those_of_the_parquet_crate() {
             "seed {seed}"
         );
         for (found, due) in footer.row_group(0).columns().iter().zip(due.row_group(0).columns()) {
+            assert_eq!(found.num_values(), due.num_values(), "seed {seed}");
             let (found, due) = (found.statistics().unwrap(), due.statistics().unwrap());
             assert_eq!(found.null_count_opt(), due.null_count_opt(), "seed {seed}");
             for (exact, found, due, side) in [
@@ -138,12 +147,17 @@ fn a_parts_bytes_do_not_depend_on_the_room_for_its_row_groups() {
         (std::fs::read(file.path()).unwrap(), files.load(Ordering::Relaxed))
     };
     let list = |row: i64| (row % 7 > 0).then(|| (0..row % 5).map(move |item| Some(row * item)));
-    let lists = Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>((0..1000).map(list)));
+    let own = Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>((0..1000).map(list)));
+    // The parquet crate encodes these.
+    let wide = |row| Some(list(row)?.map(|item| item.map(i128::from)));
+    let lists = ListArray::from_iter_primitive::<Decimal128Type, _, _>((0..1000).map(wide));
+    let lists = Arc::new(lists);
     let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(0..1000));
     // The second table has so many lists that their rows are kept.
     for count in [1, super::MAX_OPEN_LEAVES + 1] {
         let lists = (0..count).map(|name| (name.to_string(), lists.clone() as ArrayRef));
-        let columns = lists.chain([("number".to_owned(), numbers.clone())]);
+        let columns = lists
+            .chain([("number".to_owned(), numbers.clone()), ("own".to_owned(), own.clone() as _)]);
         let batch = RecordBatch::try_from_iter(columns).unwrap();
         let (roomy, files) = write(&batch, usize::MAX);
         assert_eq!(files, 0);
@@ -153,6 +167,40 @@ fn a_parts_bytes_do_not_depend_on_the_room_for_its_row_groups() {
             assert!(tight == roomy, "{count}, {room_bytes}");
             assert_eq!(files, 1, "{count}, {room_bytes}");
         }
+    }
+}
+
+/// Older Polars reads a categorical only from a dictionary, and a byte takes four without one.
+#[test]
+fn nested_categoricals_and_long_lists_of_bytes_have_dictionaries() {
+    use arrow_array::{FixedSizeListArray, UInt8Array};
+    use arrow_schema::{Field, Schema};
+
+    let in_pairs = |items: ArrayRef| {
+        let item = Arc::new(Field::new_list_field(items.data_type().clone(), true));
+        Arc::new(FixedSizeListArray::new(item, 2, items, None)) as ArrayRef
+    };
+    let names = in_pairs(Arc::new(LargeStringArray::from(vec!["a", "b"])));
+    let category = DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into());
+    let bytes = in_pairs(Arc::new(UInt8Array::from_iter_values((0..=255).cycle().take(2 << 20))));
+    for (column, declared_item) in [(names, category), (bytes, DataType::UInt8)] {
+        let batch = RecordBatch::try_from_iter([("c", column)]).unwrap();
+        let item = Field::new_list_field(declared_item, true);
+        let declared = Schema::new(vec![Field::new_fixed_size_list("c", item, 2, false)]);
+        let file = tempfile::tempfile().unwrap();
+        let mut part = ParquetPart::new(
+            Box::new(file.try_clone().unwrap()),
+            crate::schema::categories::take_out(&declared),
+            batch.schema(),
+            Compression::None,
+            &[],
+            Stash::new(usize::MAX, tempfile::tempfile),
+        )
+        .unwrap();
+        part.write(&[batch]).unwrap();
+        part.finish().unwrap();
+        let reader = ParquetRecordBatchReaderBuilder::try_new(file).unwrap();
+        assert!(reader.metadata().row_group(0).column(0).dictionary_page_offset().is_some());
     }
 }
 
@@ -181,8 +229,14 @@ fn a_sorted_parts_index_gives_the_place_and_the_bounds_of_each_page() {
     let keys = Int64Array::from_iter((0..400).map(|row| (row < 300).then_some(1000 - row / 10)));
     let texts = LargeStringArray::from_iter_values((0..400).map(|row| format!("{row:03}")));
     let flags = arrow_array::BooleanArray::from_iter((0..400).map(|row| Some(row % 3 == 0)));
-    let columns: [(_, ArrayRef); 3] =
-        [("flag", Arc::new(flags)), ("key", Arc::new(keys)), ("text", Arc::new(texts))];
+    let lists = (0..400).map(|row| Some((0..row % 4).map(move |item| Some(row + item))));
+    let lists = Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>(lists));
+    let columns: [(_, ArrayRef); 4] = [
+        ("flag", Arc::new(flags)),
+        ("key", Arc::new(keys)),
+        ("text", Arc::new(texts)),
+        ("list", lists),
+    ];
     let batch = RecordBatch::try_from_iter(columns).unwrap();
     let by = [(1, true), (2, false)]
         .map(|(column, descending)| crate::output::SortedBy { column, descending });
