@@ -22,6 +22,7 @@ import program
 import workloads
 from chart import Row, draw
 from program import OVERHAND, overhand, tpch
+from pyspark.sql import SparkSession
 
 HERE = Path(__file__).parent
 UCX = max(OVERHAND.parent.glob("build/ucx1-sys-*/out/lib"), key=os.path.getmtime)
@@ -56,7 +57,7 @@ def with_earlier_release(run: Callable[[], Figures]) -> Figures:
 
 
 def is_ours(name: str) -> bool:
-    peers = ("Dask", "Polars", "DuckDB", "bare", "iperf3", "ucx_perftest")
+    peers = ("Dask", "Polars", "DuckDB", "Spark", "bare", "iperf3", "ucx_perftest")
     return "overhand" in name or not name.startswith(peers)
 
 
@@ -165,7 +166,7 @@ def comm(data: Path, runs: int) -> list[Row]:
         row("4 MiB frames, TCP", "gb_per_s", "comm tcp", ["bare tcp"], 0.85),
         row("32 MiB broadcast to 4 workers", "seconds", "broadcast", ["four sends"], 0.8),
         row("Dask over Overhand, round trip", "round_trip_us", *over, 1),
-        row("Dask over Overhand, 4 MiB frames", "gb_per_s", *over, 2),
+        row("Dask over Overhand, 4 MiB frames", "gb_per_s", *over, 1.5),
     ]
 
 
@@ -189,8 +190,8 @@ def memory(data: Path, runs: int) -> list[Row]:
     take_turns(runs, contenders)
     others = [peer for name, peer in peers.items() if name != "overhand"]
     return [
-        row("Shuffle in memory, 16 × 32 MiB", "seconds", "shuffle ucx", others, 15),
-        row("The same, UCX beside TCP", "seconds", "shuffle ucx", ["shuffle tcp"], 1),
+        row("Shuffle in memory, 16 × 32 MiB", "seconds", "shuffle ucx", others, 18),
+        row("The same, UCX beside TCP", "seconds", "shuffle ucx", ["shuffle tcp"], 1.25),
         row("The same, beside a tenth of the rows", "seconds", "shuffle ucx", ["a tenth"], 1 / 11),
         row(
             "The same into 1,024 partitions, beside 16",
@@ -202,6 +203,20 @@ def memory(data: Path, runs: int) -> list[Row]:
         row("Empty tasks", "tasks_per_s", "tasks", ["Dask tasks"], 200),
         row("Dask over Overhand, shuffle", "seconds", peers["overhand"], others, 1),
     ]
+
+
+def spark() -> SparkSession:
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+    settings = {
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.driver.memory": "4g",
+    }
+    return SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
+
+
+def spark_shuffle(path: Path, key: str, out: Path) -> None:
+    spark().read.parquet(str(path)).repartition(16, key).write.parquet(str(out), mode="overwrite")
 
 
 def files(data: Path, runs: int) -> list[Row]:
@@ -222,6 +237,7 @@ def files(data: Path, runs: int) -> list[Row]:
         "file shuffle": shuffle["shuffle"],
         "Polars shuffle": shuffle["Polars"],
         "DuckDB shuffle": shuffle["DuckDB"],
+        "Spark shuffle": partial(spark_shuffle, left, "l_orderkey", out),
         "merge": ours("merge", left, right, "--left-on", "l_orderkey", "--right-on", "o_orderkey"),
         "Polars merge": lambda: (
             scan(left).join(scan(right), **keys).sink_parquet(out / "0.parquet", **snappy)
@@ -237,20 +253,28 @@ def files(data: Path, runs: int) -> list[Row]:
         "tiny": ours("shuffle", data / "tiny.parquet", "--on", "key"),
         "Dask tiny": partial(dask, "tiny", "tcp", data / "tiny.parquet", out),
     }
+    # Its first job loads and compiles much of Spark.
+    timed(out, works["Spark shuffle"])
     take_turns(runs, {name: partial(timed, out, work) for name, work in works.items()})
+    spark().stop()
     return [
         row(
             "Lineitem shuffled, files to files",
             "seconds",
             "file shuffle",
             ["Polars shuffle", "DuckDB shuffle"],
-            1,
+            1 / 0.7,
         ),
+        row("The same, beside Spark", "seconds", "file shuffle", ["Spark shuffle"], 1),
         row("The size of those files", "mb", "file shuffle", ["Polars shuffle"], 1 / 1.15),
         row(
-            "Lineitem merged with orders", "seconds", "merge", ["Polars merge", "DuckDB merge"], 0.8
+            "Lineitem merged with orders",
+            "seconds",
+            "merge",
+            ["Polars merge", "DuckDB merge"],
+            1 / 0.9,
         ),
-        row("Lineitem sorted", "seconds", "sort", ["Polars sort", "DuckDB sort"], 0.8),
+        row("Lineitem sorted", "seconds", "sort", ["Polars sort", "DuckDB sort"], 1 / 0.8),
         row("A local cluster, start to exit", "seconds", "tiny", ["Dask tiny"], 10),
     ]
 

@@ -60,7 +60,7 @@ impl Job {
             id: start.job,
             kept: KeptPieces::new(store.clone()),
             store,
-            endpoint: Arc::new(Endpoint { links, lanes, receiver }),
+            endpoint: Arc::new(Endpoint { links, lanes, sharing: Default::default(), receiver }),
             owners: KnownOwners::default(),
             least_reader_bytes: AtomicU64::new(0),
             plan: OnceLock::new(),

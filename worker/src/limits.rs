@@ -4,6 +4,14 @@ use std::time::Duration;
 
 /// A UCX worker of its own, and the pages that are touched of the peer's.
 pub const SHARED_MEMORY_COMM_BYTES: u64 = 5 << 20;
+/// A smaller frame is copied sooner than its owner would answer where it lies.
+pub const MIN_SHARED_FRAME_BYTES: usize = 64 << 10;
+/// A host has 4,096 segments of shared memory by default, for all its workers and for UCX.
+pub const MAX_SLABS: usize = 32;
+/// A slab holds many frames. It takes memory only as it is filled.
+pub const MIN_SLAB_BYTES: usize = 32 << 20;
+/// An unused slab is kept for this long, so that the next job finds its pages.
+pub const IDLE_SLAB: Duration = Duration::from_secs(10);
 /// With less, a sort or a join would pass over its rows too often.
 pub const MIN_SCRATCH_BYTES: usize = 16 << 20;
 /// An exchange lists this many spilled shards in memory, and a few for each partition.

@@ -50,7 +50,7 @@ pub struct ShuffleArgs {
 pub struct MergeArgs {
     /// A file, folder or glob, of Parquet, Arrow, CSV, TSV or JSON Lines
     left: PathBuf,
-    /// The same; it is indexed, so a merge is quickest with the smaller table here
+    /// The same
     right: PathBuf,
     /// The key columns, which both sides have; they appear once in the result
     #[arg(long, value_name = "K[,K]", value_delimiter = ',', required_unless_present = "left_on", conflicts_with_all = ["left_on", "right_on"])]

@@ -45,6 +45,7 @@ mod state;
 mod summary;
 mod table;
 mod table_graph;
+mod table_run;
 mod tasks;
 mod transfers;
 

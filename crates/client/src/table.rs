@@ -1,22 +1,15 @@
-//! Plans table jobs, runs them, and makes their output appear.
+//! A table job as its user describes it, and the planning that needs no cluster.
 
-use std::iter::repeat_n;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_lite::future;
-use overhand_protocol::client::TaskNews;
-use overhand_protocol::{JobSpec, JobStatus, Keep, KeepShards, TaskId, WorkerStatus};
+use overhand_protocol::KeepShards;
 use overhand_table::{
-    BinReceipt, ClusterSize, Compression, Counts, Engine, Format, MergeOptions, Planned, Query,
-    Staging, Step, Table,
+    Compression, Engine, Format, MergeOptions, Pending, Planned, Query, Staging, Table,
 };
-use serde::Serialize;
 
-use crate::remote::{Finished, JobHandle};
-use crate::table_graph::{self, Function};
-use crate::{Client, Error, HotKey, Remote, Result, Summary, code};
+use crate::{Error, Result};
 
 /// Where and how a table job writes.
 #[derive(Debug, Clone)]
@@ -66,49 +59,55 @@ impl SortKey {
 /// A table job whose inputs and output have been checked. Dropping it leaves nothing on disk.
 ///
 /// An input is the path of a file, a folder or a glob, or a [`Table`]. Planning needs no cluster, and
-/// its futures may be dropped.
+/// its futures may be dropped. Large text is read by the workers, so its faults come out only in the run.
 pub struct TableJob {
-    planned: Planned,
-    staging: Staging,
-    workers: Option<(u32, Duration)>,
-    lanes: Vec<String>,
-    keep_shards: KeepShards,
-    started: Instant,
-    planning: Duration,
+    pub(crate) pending: Arc<Pending>,
+    /// If the workers have text to read, it is only a draft, or there is none yet.
+    pub(crate) planned: Option<Planned>,
+    pub(crate) output: Output,
+    pub(crate) staging: Staging,
+    pub(crate) settings: Settings,
+    pub(crate) started: Instant,
+    pub(crate) planning: Duration,
+}
+
+/// How a table job uses its cluster.
+pub(crate) struct Settings {
+    /// How many it waits for, and for how long.
+    pub workers: Option<(u32, Duration)>,
+    pub lanes: Vec<String>,
+    pub keep_shards: KeepShards,
+    pub engine: Engine,
 }
 
 pub(crate) fn table_error(error: overhand_table::Error) -> Error {
     Error::new(error.kind.code(), error.message).at(error.path)
 }
 
-fn names(keys: &[impl AsRef<str>]) -> Vec<String> {
+pub(crate) fn names(keys: &[impl AsRef<str>]) -> Vec<String> {
     keys.iter().map(|key| key.as_ref().to_owned()).collect()
 }
 
-/// Reads files, and so runs off the async threads.
-async fn plan(query: Query, partitions: Option<u32>, format: Format) -> Result<Planned> {
-    overhand_rt::unblock(move || query.plan(partitions, format)).await.map_err(table_error)
+/// Does work that waits for files, off the async threads.
+pub(crate) async fn read_files<T: Send + 'static>(
+    work: impl FnOnce() -> overhand_table::Result<T> + Send + 'static,
+) -> Result<T> {
+    overhand_rt::unblock(work).await.map_err(table_error)
 }
 
-/// The cluster that a job will start on: the workers that it has, or as many like them as are `awaited`.
-fn cluster_size(workers: &[WorkerStatus], awaited: u32) -> ClusterSize {
-    let present = workers.len() as u32;
-    let threads: u32 = workers.iter().map(|worker| worker.nthreads).sum();
-    ClusterSize {
-        workers: present.max(awaited),
-        threads: threads.div_ceil(present.max(1)),
-        memory_bytes: workers.iter().map(|worker| worker.memory_limit).min().unwrap_or(0),
+/// Claims the output's place, and has a plan write there.
+pub(crate) fn stage(
+    output: &Output,
+    pending: &Pending,
+    planned: Option<&mut Planned>,
+) -> Result<Staging> {
+    let Output { ref path, format, compression, overwrite, .. } = *output;
+    let staging = Staging::begin(path, format, compression, overwrite, pending.paths())
+        .map_err(table_error)?;
+    if let Some(planned) = planned {
+        planned.plan.write_to(&staging).map_err(table_error)?;
     }
-}
-
-/// If a job has run out of room, says which key has taken it.
-async fn with_hot_key(mut error: Error, planned: Arc<Planned>) -> Error {
-    if error.code == code::NO_ROOM
-        && let Some(key) = HotKey::sample(planned).await
-    {
-        error.message = format!("{}; {key}", error.message);
-    }
-    error
+    Ok(staging)
 }
 
 impl TableJob {
@@ -140,22 +139,27 @@ impl TableJob {
     #[doc(hidden)]
     pub async fn new(query: Query, output: Output) -> Result<Self> {
         let started = Instant::now();
-        let mut planned = plan(query, output.partitions, output.format).await?;
-        let staging = Staging::begin(
-            &output.path,
-            output.format,
-            output.compression,
-            output.overwrite,
-            planned.plan.paths(),
-        );
-        let staging = staging.map_err(table_error)?;
-        planned.plan.write_to(&staging).map_err(table_error)?;
-        Ok(Self {
-            planned,
-            staging,
+        let Output { partitions, format, .. } = output;
+        let (pending, mut planned) = read_files(move || {
+            let pending = Pending::new(query, partitions, format)?;
+            let planned =
+                if pending.needs_workers() { pending.draft() } else { Some(pending.plan(None)?) };
+            Ok((Arc::new(pending), planned))
+        })
+        .await?;
+        let staging = stage(&output, &pending, planned.as_mut())?;
+        let settings = Settings {
             workers: None,
             lanes: Vec::new(),
             keep_shards: KeepShards::Auto,
+            engine: Engine::Cpu,
+        };
+        Ok(Self {
+            pending,
+            planned,
+            output,
+            staging,
+            settings,
             started,
             planning: started.elapsed(),
         })
@@ -163,159 +167,28 @@ impl TableJob {
 
     /// Chooses what partitions the rows. By default the CPUs do.
     pub fn engine(mut self, engine: Engine) -> Self {
-        self.planned.plan.engine = engine;
+        self.settings.engine = engine;
         self
     }
 
     /// Chooses when workers keep a copy of the shards that they send. By default they do from the job's
     /// first loss on.
     pub fn keep_shards(mut self, when: KeepShards) -> Self {
-        self.keep_shards = when;
+        self.settings.keep_shards = when;
         self
-    }
-
-    /// The job for the scheduler, and the tasks whose receipts are wanted.
-    fn spec(&self) -> Result<(JobSpec, Vec<TaskId>)> {
-        let last = Function::step(&Step::Assemble)?;
-        let (mut spec, wanted) = table_graph::job(&self.planned, &last, Keep::Receipt)?;
-        spec.required_lanes.clone_from(&self.lanes);
-        spec.keep_shards = self.keep_shards;
-        if let Some((workers, patience)) = self.workers {
-            (spec.min_workers, spec.patience) = (workers, Some(patience));
-        }
-        Ok((spec, wanted))
     }
 
     /// Holds the job until the cluster has this many workers, for up to `patience`. By default it
     /// waits 60 s for one worker.
     pub fn wait_for_workers(mut self, workers: u32, patience: Duration) -> Self {
-        self.workers = Some((workers, patience));
+        self.settings.workers = Some((workers, patience));
         self
     }
 
     /// Fails the job before data moves if a link between workers would use any other lane, such as
     /// `sysv` or `rc_mlx5`. A link without UCX has the lane `tcp` or `tls`.
     pub fn require_lanes(mut self, lanes: &[impl AsRef<str>]) -> Self {
-        self.lanes = lanes.iter().map(|lane| lane.as_ref().to_owned()).collect();
+        self.settings.lanes = lanes.iter().map(|lane| lane.as_ref().to_owned()).collect();
         self
-    }
-}
-
-impl Client {
-    /// Runs a table job. Dropping the future cancels it, and leaves no output.
-    pub async fn run(&self, job: TableJob) -> Result<Summary> {
-        self.run_watching(job, |_| {}).await
-    }
-
-    /// Like [`run`](Self::run), and calls `watch` as the job moves on, at most ten times a second.
-    pub async fn run_watching(
-        &self,
-        mut job: TableJob,
-        watch: impl FnMut(&JobStatus),
-    ) -> Result<Summary> {
-        if job.planned.wants_bins() {
-            let awaited = job.workers.map_or(1, |(workers, _)| workers);
-            job.planned.fit_to(cluster_size(&self.status().await?.workers, awaited));
-        }
-        let (spec, wanted) = job.spec()?;
-        let TableJob { planned, staging, started, planning, .. } = job;
-        let planned = Arc::new(planned);
-        let Planned { plan, rows, bytes, .. } = &*planned;
-        let bytes = bytes[0].saturating_add(bytes[1]);
-        let writing = future::or(self.write_parts(spec, &wanted, watch), self.local_workers_lost());
-        let (Finished { status, input_bytes_read }, receipts) = match writing.await {
-            Ok(written) => written,
-            Err(error) => return Err(with_hot_key(error, planned.clone()).await),
-        };
-        let counts: Counts = receipts.iter().map(|receipt| receipt.counts).sum();
-        if counts.rows != *rows {
-            return Err(Error::new(
-                code::INTERNAL,
-                format!("the inputs have {rows:?} rows, but {:?} reached the parts", counts.rows),
-            ));
-        }
-        let (partitions, written) =
-            (plan.partitions(), receipts.iter().map(|bin| bin.parts).sum::<u32>());
-        if written != partitions {
-            let what = format!("{written} of {partitions} parts were written");
-            return Err(Error::new(code::INTERNAL, what));
-        }
-        let hot_key = HotKey::of_parts(planned.clone(), &receipts).await;
-        let committing = Instant::now();
-        let mut summary = Summary::new(
-            staging.target().to_owned(),
-            status,
-            &receipts,
-            counts,
-            self.comm(),
-            plan.engine,
-        );
-        summary.hot_key = hot_key;
-        if bytes > 0 {
-            summary.input_passes = input_bytes_read as f64 / bytes as f64;
-        }
-        summary.bad_rows = plan.bad_rows();
-        summary.bad_rows_file = (summary.bad_rows > 0).then(|| staging.bad_rows_path());
-        let attempts = receipts.iter().flat_map(|bin| repeat_n(bin.attempt, bin.parts as usize));
-        // Not on another thread: once begun, a commit must end before the program can.
-        staging.commit(&Vec::from_iter(attempts)).map_err(table_error)?;
-        summary.phases.insert("plan".to_owned(), planning.as_secs_f64());
-        summary.phases.insert("commit".to_owned(), committing.elapsed().as_secs_f64());
-        (summary.bytes_read, summary.seconds) = (bytes, started.elapsed().as_secs_f64());
-        Ok(summary)
-    }
-
-    /// Shuffles the inputs, and calls a function of the workers on each partition, which it reads
-    /// with `Call::for_each_batch`. Gives one result for each partition, in order.
-    ///
-    /// The results are a job of their own: a task may take several of them as inputs, but not
-    /// together with other results. Dropping the future cancels the job.
-    pub async fn map_partitions(
-        &self,
-        input: impl Into<Table>,
-        on: &[impl AsRef<str>],
-        partitions: u32,
-        function: &str,
-        args: &impl Serialize,
-    ) -> Result<Vec<Remote>> {
-        let planned =
-            plan(Query::Shuffle(input.into(), names(on)), Some(partitions), Format::Arrow).await?;
-        let last = Function::new(function, overhand_comm::encode(args)?);
-        let (spec, wanted) = table_graph::job(&planned, &last, Keep::Result)?;
-        let job = JobHandle::submit(self.0.state.clone(), spec).await?;
-        Ok(wanted.into_iter().map(|task| Remote::new(&job, task)).collect())
-    }
-
-    /// Gives the scheduler's last word on the job, and the receipts of the wanted tasks.
-    async fn write_parts(
-        &self,
-        spec: JobSpec,
-        wanted: &[TaskId],
-        mut watch: impl FnMut(&JobStatus),
-    ) -> Result<(Finished, Vec<BinReceipt>)> {
-        let (job, mut receipts) =
-            (JobHandle::submit(self.0.state.clone(), spec).await?, Vec::new());
-        while receipts.len() < wanted.len() {
-            let status = job.until(|news| {
-                if let Some(failure) = news.first_failure.clone() {
-                    return Some(Err(failure));
-                }
-                while let Some(TaskNews::Receipt(receipt)) =
-                    wanted.get(receipts.len()).and_then(|task| news.tasks.get(task))
-                {
-                    receipts.push(receipt.clone());
-                }
-                (news.status.is_some() || receipts.len() == wanted.len())
-                    .then(|| Ok(news.status.take()))
-            });
-            status.await?.inspect(&mut watch);
-        }
-        Ok((
-            job.finish().await?,
-            receipts
-                .iter()
-                .map(|receipt| overhand_comm::decode(receipt))
-                .collect::<Result<_, _>>()?,
-        ))
     }
 }

@@ -5,7 +5,7 @@ use overhand_comm::encode;
 use overhand_protocol::{
     ExchangeId, Graph, JobSpec, Keep, Kind, PartitionId, PieceId, Role, TaskId, TaskSpec,
 };
-use overhand_table::{Piece, Planned, Step};
+use overhand_table::{Piece, Planned, ScanTask, Step, TablePlan};
 
 use crate::Result;
 
@@ -71,6 +71,11 @@ impl Builder {
         Ok(self.add(&Function::step(&step)?, deps, Role::Anywhere, keep))
     }
 
+    /// Adds steps that need no other, and whose receipts the client waits for.
+    fn add_reporting(&mut self, steps: impl Iterator<Item = Step>) -> Result<Vec<TaskId>> {
+        steps.map(|step| self.add_step(step, Vec::new(), Keep::Receipt)).collect()
+    }
+
     /// Adds a split for each piece, with its `inputs`, and then a task that calls `last` on each
     /// bin. Gives the latter.
     pub fn add_exchange(
@@ -95,28 +100,40 @@ impl Builder {
     }
 }
 
-/// The job, and the tasks that the client waits for. Those of the parts come first, in order. Unless a
-/// side is broadcast, `last` is called on each bin.
+/// The job, and the tasks that the client waits for. Those of the parts come first, in order. If there is an
+/// exchange, `last` is called on each bin.
 pub fn job(planned: &Planned, last: &Function<'_>, keep: Keep) -> Result<(JobSpec, Vec<TaskId>)> {
     let mut graph = Builder::default();
     let mut exchanges = Vec::new();
     let wanted = if let Some(small_side) = planned.plan.broadcast_side() {
         add_broadcast_merge(&mut graph, planned, small_side)?
+    } else if planned.plan.is_bucketed() {
+        let parts = (0..).zip(planned.plan.pieces_of_parts(&planned.pieces));
+        graph.add_reporting(parts.map(|(part, pieces)| Step::Join { part, pieces }))?
     } else {
         exchanges.push(planned.plan.bins());
         let bounds = Vec::from_iter(add_bounds(&mut graph, planned)?);
         graph.add_exchange(planned, |_| bounds.clone(), last, keep)?
     };
-    let spec = JobSpec {
-        name: planned.plan.kind().to_owned(),
-        plan: Some(encode(&planned.plan)?),
-        exchanges,
+    Ok((JobSpec { exchanges, ..spec(planned.plan.kind(), &planned.plan, graph)? }, wanted))
+}
+
+/// A job that scans text for the planner, and all its tasks.
+pub fn scan_job(plan: &TablePlan, scans: Vec<ScanTask>) -> Result<(JobSpec, Vec<TaskId>)> {
+    let mut graph = Builder::default();
+    let wanted = graph.add_reporting(scans.into_iter().map(|scan| Step::Scan(Box::new(scan))))?;
+    Ok((spec("scan", plan, graph)?, wanted))
+}
+
+fn spec(name: &str, plan: &TablePlan, graph: Builder) -> Result<JobSpec> {
+    Ok(JobSpec {
+        name: name.to_owned(),
+        plan: Some(encode(plan)?),
         min_workers: 1,
         patience: Some(crate::client::WORKER_PATIENCE),
         graph: graph.0,
         ..JobSpec::default()
-    };
-    Ok((spec, wanted))
+    })
 }
 
 /// Gives the task whose result is the bounds of the partitions, if the plan needs any.

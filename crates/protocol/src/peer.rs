@@ -43,6 +43,14 @@ pub enum Request {
         /// What the frame holds.
         parcel: Parcel,
     },
+    /// Names a frame of shards in memory that the sender shares. It needs no credit, since nothing
+    /// arrives. The reply is [`Reply::Gone`] if the frame must be pushed after all.
+    Share {
+        /// Where the frame lies.
+        frame: SharedFrame,
+        /// What it holds.
+        parcel: Parcel,
+    },
     /// Ends a piece. The reply says that all its shards are stored.
     Seal {
         /// What is left of it goes back.
@@ -98,6 +106,24 @@ pub enum Request {
     Put(Chunk),
     /// Gets the log of transfers.
     Transfers,
+}
+
+/// Names a segment of System V shared memory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct SegmentId {
+    /// The kernel's number for it.
+    pub number: i32,
+    /// The random number that it starts with.
+    pub token: u64,
+}
+
+/// The place of a frame in shared memory.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct SharedFrame {
+    /// What holds it.
+    pub segment: SegmentId,
+    /// Where it starts there.
+    pub offset: u64,
 }
 
 /// Names a frame of shards that their owner has lent to another worker.

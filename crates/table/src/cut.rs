@@ -2,11 +2,11 @@
 //! the batches that they came in.
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, RecordBatch, RecordBatchOptions};
+use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::{DataType, Fields, SchemaRef};
-use arrow_select::concat::{concat, concat_batches};
 
 use crate::Result;
+use crate::coded::{self, as_coded};
 use crate::limits::{ARRAY_BYTES, GATHER_BYTES};
 
 /// Slices are joined before their arrays alone take about this much.
@@ -31,23 +31,9 @@ impl Cutter {
     pub fn push(&mut self, batch: &RecordBatch, sink: GroupSink<'_>) -> Result<()> {
         let mut start = 0;
         while start < batch.num_rows() {
-            let bytes_to = |end| -> usize {
-                batch.columns().iter().map(|column| span_bytes(column, start, end)).sum()
-            };
-            let (mut low, mut end) = (start + 1, batch.num_rows());
-            if self.bytes + bytes_to(end) < self.group_bytes {
-                low = end;
-            }
-            while low < end {
-                let middle = low.midpoint(end);
-                if self.bytes + bytes_to(middle) >= self.group_bytes {
-                    end = middle;
-                } else {
-                    low = middle + 1;
-                }
-            }
-            self.bytes += bytes_to(end);
-            self.add(batch.slice(start, end - start))?;
+            let (end, bytes) = rows_to_fill(batch, start, self.group_bytes - self.bytes);
+            self.bytes += bytes;
+            self.add(coded::without_large_dictionaries(batch.slice(start, end - start))?)?;
             if self.bytes >= self.group_bytes {
                 self.flush(sink)?;
             }
@@ -80,6 +66,28 @@ impl Cutter {
     }
 }
 
+/// Where the fewest rows from `start` on end that have `room` bytes, or else the batch; and their bytes.
+fn rows_to_fill(batch: &RecordBatch, mut start: usize, room: usize) -> (usize, usize) {
+    let span = |start, end| {
+        batch.columns().iter().map(|column| span_bytes(column, start, end)).sum::<usize>()
+    };
+    let mut end = batch.num_rows();
+    let all = span(start, end);
+    if all < room {
+        return (end, all);
+    }
+    // The rows before `start` are too few, and those before `end` are enough.
+    let mut bytes = 0;
+    while start + 1 < end {
+        let middle = start.midpoint(end);
+        match bytes + span(start, middle) {
+            more if more < room => (start, bytes) = (middle, more),
+            _ => end = middle,
+        }
+    }
+    (end, bytes + span(start, end))
+}
+
 /// Frees each column as soon as it has been copied, so that the rows are never held twice.
 fn join_and_free(schema: &SchemaRef, slices: Vec<RecordBatch>) -> Result<RecordBatch> {
     let rows = slices.iter().map(RecordBatch::num_rows).sum();
@@ -88,17 +96,16 @@ fn join_and_free(schema: &SchemaRef, slices: Vec<RecordBatch>) -> Result<RecordB
     let mut columns = Vec::new();
     for _ in schema.fields() {
         let column = Vec::from_iter(slices.iter_mut().filter_map(Iterator::next));
-        columns.push(concat(&Vec::from_iter(column.iter().map(AsRef::as_ref)))?);
+        columns.push(coded::concat(&column)?);
     }
-    let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
+    Ok(coded::batch(schema, columns, rows)?)
 }
 
 /// Makes one batch of slices, of which there is at least one.
 pub fn join_slices(slices: &[RecordBatch]) -> Result<RecordBatch> {
     match slices {
         [only] => Ok(only.clone()),
-        _ => Ok(concat_batches(slices[0].schema_ref(), slices)?),
+        _ => join_and_free(slices[0].schema_ref(), slices.to_vec()),
     }
 }
 
@@ -143,6 +150,15 @@ pub fn batch_bytes(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(|column| span_bytes(column, 0, column.len())).sum()
 }
 
+/// At least that, and quick to find for coded columns too.
+pub fn most_bytes(columns: &[ArrayRef]) -> usize {
+    let bytes = |column: &ArrayRef| match as_coded(column) {
+        Some(coded) => coded.len() * (4 + coded::longest_entry(coded)),
+        None => span_bytes(column, 0, column.len()),
+    };
+    columns.iter().map(bytes).sum()
+}
+
 /// The size of some rows of a plain column. It is additive, and at least 1 for each row.
 pub fn span_bytes(column: &dyn Array, start: usize, end: usize) -> usize {
     let rows = end - start;
@@ -171,14 +187,20 @@ pub fn span_bytes(column: &dyn Array, start: usize, end: usize) -> usize {
             let fields = column.as_struct().columns().iter();
             rows + fields.map(|field| span_bytes(field, start, end)).sum::<usize>()
         }
+        DataType::Dictionary(..) => {
+            as_coded(column).map_or(rows, |coded| 4 * rows + coded::text_bytes(coded, start, end))
+        }
         &DataType::FixedSizeBinary(width) => rows * (width as usize).max(1),
         other => rows * other.primitive_width().unwrap_or(1),
     }
 }
 
-/// How many rows of a sort's or a merge's result make a batch, if each has one row of every part.
-pub(crate) fn output_rows(parts: &[&RecordBatch]) -> usize {
-    let row_bytes: usize =
-        parts.iter().map(|batch| batch_bytes(batch) / batch.num_rows().max(1)).sum();
+/// The mean size of a batch's rows.
+pub fn row_bytes(batch: &RecordBatch) -> usize {
+    batch_bytes(batch) / batch.num_rows().max(1)
+}
+
+/// How many rows of this size make a batch of a sort's or a merge's result.
+pub fn output_rows(row_bytes: usize) -> usize {
     (GATHER_BYTES / row_bytes.max(32)).max(1)
 }

@@ -48,6 +48,10 @@ impl Keys {
             .zip(self.descending.iter().copied())
     }
 
+    pub fn plain_types(&self) -> impl Iterator<Item = &DataType> {
+        self.schema.plain().fields().iter().map(|key| key.data_type())
+    }
+
     /// The key columns of a batch, in their common plain types.
     pub fn extract(&self, batch: &RecordBatch, columns: &[usize]) -> Result<Vec<ArrayRef>> {
         let keys = columns.iter().zip(self.schema.plain().fields()).map(|(index, key)| {

@@ -13,6 +13,7 @@
 //   scratch, shard, schema     rows outside memory; rows on their way; their types
 //   workspace, thrift          what a reader may use; the encoding of Parquet's metadata
 //   storage                    all access to files
+mod coded;
 mod cut;
 mod error;
 mod format;
@@ -42,9 +43,9 @@ mod workspace;
 
 pub use error::{Error, ErrorKind, Result};
 pub use format::{Compression, Format};
-#[doc(hidden)]
-pub use input::Dialect;
 pub use input::{Batches, Input, InputFormat, Quotes, Source, Table, parse_type};
+#[doc(hidden)]
+pub use input::{Dialect, ScanTask};
 pub use operator::join::{How, MergeOptions};
 #[doc(hidden)]
 pub use output::BinReceipt;
@@ -53,7 +54,7 @@ pub use partitioner::{Route, Routed};
 pub use piece::Piece;
 pub use plan::{Broadcast, Engine, Explanation, Planned, Query, Splitter, TablePlan};
 #[doc(hidden)]
-pub use plan::{ClusterSize, Step};
+pub use plan::{ClusterSize, Pending, Step};
 pub use preview::{Preview, preview};
 #[doc(hidden)]
 pub use records::WriteRecords;

@@ -43,6 +43,14 @@ pub(crate) const GATHER_BYTES: usize = 2 << 20;
 pub(crate) const LONE_SHARD_ROWS: u32 = 512;
 /// See [`LONE_SHARD_ROWS`].
 pub(crate) const LONE_SHARD_BYTES: usize = 32 << 10;
+/// Nor is one that has this much for each of its arrays, however few its rows.
+pub(crate) const LONE_ARRAY_BYTES: usize = 16 << 10;
+/// A shard has one byte for each code.
+pub(crate) const MAX_CODES: usize = 256;
+/// A longer string is not coded, which bounds how much a shard can expand.
+pub(crate) const MAX_CODED_BYTES: usize = 64;
+/// A batch with fewer rows gains nothing from codes.
+pub(crate) const MIN_CODED_ROWS: usize = 1024;
 /// With this many samples for each partition of a sort, parts are within about 10% of each other.
 pub(crate) const SAMPLES_PER_PARTITION: u64 = 1024;
 /// One task holds all of a sort's samples.
@@ -51,6 +59,8 @@ pub(crate) const MAX_SAMPLES: u64 = 1 << 21;
 pub(crate) const MAX_RANK_BYTES: usize = 1024;
 /// The largest decoded side that a merge broadcasts. Every worker holds it, with an index.
 pub(crate) const MAX_BROADCAST_BYTES: u64 = 64 << 20;
+/// A merge of bucketed inputs may read them this many times over. Beyond that, an exchange is quicker.
+pub(crate) const MAX_BUCKET_READS: f64 = 3.0;
 /// An output row group ends at this many rows, or at [`ROW_GROUP_BYTES`].
 pub(crate) const ROW_GROUP_ROWS: usize = 1 << 19;
 /// A writer holds one encoded row group in memory.
@@ -80,6 +90,21 @@ pub(crate) const HOT_KEY_ONE_IN: u64 = 10;
 pub(crate) const HOT_KEY_SAMPLE: usize = 32;
 /// Text is read in chunks of whole rows, of about this size.
 pub(crate) const TEXT_CHUNK_BYTES: usize = 2 << 20;
+/// A client reads up to this much of an input's text itself. That takes less time than a job would.
+pub(crate) const CLIENT_TEXT_BYTES: u64 = 32 << 20;
+/// A smaller text file is scanned whole, since its head alone is a good part of it.
+pub(crate) const MIN_CUT_FILE_BYTES: u64 = 8 << 20;
+/// So much text is one task's work. Decoded, it is about a piece.
+pub(crate) const STRETCH_BYTES: u64 = 24 << 20;
+/// The sample at the start of a large text file.
+pub(crate) const FIRST_SAMPLE_BYTES: u64 = 256 << 10;
+/// And that at the start of each later stretch.
+pub(crate) const CUT_SAMPLE_BYTES: u64 = 32 << 10;
+/// A worker's scan holds a chunk as bytes and as text, and what it has found.
+#[doc(hidden)]
+pub const SCAN_BYTES: usize = 32 << 20;
+/// So it leaves a file with more bad rows than this to the client.
+pub(crate) const MAX_SCANNED_BAD_ROWS: usize = 50_000;
 /// A row of text is held whole. A longer one is most often a quote that is never closed.
 pub(crate) const MAX_ROW_BYTES: usize = 64 << 20;
 /// Every shard and every row group describes every column.

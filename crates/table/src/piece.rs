@@ -39,7 +39,7 @@ impl BatchSize {
 }
 
 /// A stretch of a file that can be read on its own.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unit {
     /// Row groups, Arrow's blocks, or bytes of text.
     pub span: Range<u64>,

@@ -6,10 +6,15 @@ use arrow_array::RecordBatch;
 use arrow_schema::{DataType, SchemaRef};
 use bytes::Bytes;
 
+use crate::coded::as_coded;
+use crate::cut::{Cutter, array_count, most_bytes};
 use crate::layout::may_narrow;
-use crate::limits::{GATHER_BYTES, LONE_SHARD_BYTES, LONE_SHARD_ROWS, MAX_CHUNK_BYTES};
+use crate::limits::{
+    GATHER_BYTES, LONE_ARRAY_BYTES, LONE_SHARD_BYTES, LONE_SHARD_ROWS, MAX_CHUNK_BYTES,
+};
 use crate::schema::contains;
-use crate::{Parcel, Result, Sink, gather};
+use crate::shard::gather_coded;
+use crate::{Parcel, Result, Sink};
 
 /// Gives a kept buffer back. It may wait for the disk.
 pub type Loader = Arc<dyn Fn() -> Result<Bytes> + Send + Sync>;
@@ -75,10 +80,14 @@ fn widened_bytes(schema: &SchemaRef) -> impl Fn(&Block) -> usize + use<> {
 
 /// The memory that it takes to sort or index the blocks: the rows twice, their keys, and their order.
 pub(crate) fn working_bytes(schema: &SchemaRef, blocks: &[Block]) -> usize {
+    let bytes = blocks.iter().map(widened_bytes(schema)).sum();
+    working_bytes_of(schema, bytes, blocks.iter().map(|block| block.rows as usize).sum())
+}
+
+/// The same, for so many `rows` of so many `bytes`.
+pub(crate) fn working_bytes_of(schema: &SchemaRef, bytes: usize, rows: usize) -> usize {
     let varying = schema.fields().iter().filter(|field| !field.data_type().is_primitive());
-    let row_bytes = 64 + 8 * varying.count();
-    let bytes = widened_bytes(schema);
-    blocks.iter().map(|block| bytes(block) / 4 * 9 + block.rows as usize * row_bytes).sum()
+    bytes / 4 * 9 + rows * (64 + 8 * varying.count())
 }
 
 /// How much of `memory` one sort or index may take, for its list items to fit 32-bit offsets.
@@ -108,28 +117,46 @@ pub(crate) fn chunks(schema: &SchemaRef, blocks: Vec<Block>, memory: usize) -> V
     chunks
 }
 
-/// All the rows as one batch.
+/// All the rows as one batch, in which columns may be coded.
 pub(crate) fn whole(schema: &SchemaRef, blocks: Vec<Block>) -> Result<RecordBatch> {
-    gather(schema, &blocks.into_iter().map(|block| (block.load)()).collect::<Result<Vec<_>>>()?)
+    gather_coded(
+        schema,
+        &blocks.into_iter().map(|block| (block.load)()).collect::<Result<Vec<_>>>()?,
+    )
 }
 
 /// Gives the rows in batches of a few megabytes, and frees each block as it goes.
 pub(crate) fn stream(schema: &SchemaRef, blocks: Vec<Block>, sink: Sink<'_>) -> Result<()> {
     let (mut blocks, mut group, mut bytes) = (blocks.into_iter().peekable(), Vec::new(), 0);
     let widened = widened_bytes(schema);
+    let lone_bytes = LONE_ARRAY_BYTES * array_count(schema.fields());
     while let Some(block) = blocks.next() {
         bytes += widened(&block);
         group.push(block);
         // A large shard goes on as it lies. Small ones are joined.
-        let is_large =
-            |block: &Block| block.rows >= LONE_SHARD_ROWS && block.bytes >= LONE_SHARD_BYTES;
+        let is_large = |block: &Block| {
+            block.bytes >= LONE_SHARD_BYTES
+                && (block.rows >= LONE_SHARD_ROWS || block.bytes >= lone_bytes)
+        };
         if bytes >= GATHER_BYTES
             || group.first().is_some_and(is_large)
             || blocks.peek().is_none_or(is_large)
         {
             bytes = 0;
-            sink(&whole(schema, std::mem::take(&mut group))?)?;
+            give_in_steps(&whole(schema, std::mem::take(&mut group))?, sink)?;
         }
     }
     Ok(())
+}
+
+/// A few megabytes of codes can stand for far more, which a sink may expand.
+fn give_in_steps(batch: &RecordBatch, sink: Sink<'_>) -> Result<()> {
+    let has_codes = batch.columns().iter().any(|column| as_coded(column).is_some());
+    if !has_codes || most_bytes(batch.columns()) <= 2 * GATHER_BYTES {
+        return sink(batch);
+    }
+    let mut cutter = Cutter::new(GATHER_BYTES);
+    let mut give = |slices: &[RecordBatch]| slices.iter().try_for_each(&mut *sink);
+    cutter.push(batch, &mut give)?;
+    cutter.flush(&mut give)
 }

@@ -31,5 +31,7 @@ mod losses;
 mod membership;
 mod releases;
 mod room;
+#[cfg(feature = "ucx")]
+mod sharing;
 mod skew;
 mod trial;

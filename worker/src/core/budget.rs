@@ -39,4 +39,10 @@ impl Budget {
             is_tight: usable < 4 * tasks,
         }
     }
+
+    /// How much a worker may have kept and still take frames in shared memory, and how much of that it
+    /// may make for others. Such memory is freed only a slab at a time, which a full worker cannot wait for.
+    pub fn shared_bytes(&self) -> u64 {
+        if self.is_tight { 0 } else { self.kept_bytes / 2 }
+    }
 }

@@ -12,6 +12,7 @@ mod owners;
 mod parcels;
 mod receiver;
 mod sender;
+mod sharing;
 mod spill_index;
 #[cfg(test)]
 mod tests;

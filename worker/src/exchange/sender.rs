@@ -1,5 +1,6 @@
 //! The splitter's half of an exchange: sends one piece's shards to their owners, under their credits.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -10,13 +11,16 @@ use overhand_protocol::{Failure, PartitionId, Peer, Traffic, WorkerId};
 use overhand_table::Parcel;
 
 use super::receiver::Receiver;
+use super::sharing::Sharing;
 use crate::core::Window;
 use crate::links::{Links, PeerLink, RequiredLanes};
+use crate::store::SlabPlace;
 
 /// A worker's end of one job's exchanges.
 pub struct Endpoint {
     pub links: Arc<Links>,
     pub lanes: RequiredLanes,
+    pub sharing: Sharing,
     /// It also takes the shards that the worker sends to itself, which need no comm.
     pub receiver: Arc<Receiver>,
 }
@@ -64,11 +68,21 @@ impl PieceSender {
 
     /// Sends one batch's parcels side by side. Their groups are places among the owners, in order.
     pub async fn send(&mut self, batch: u32, parcels: Vec<Parcel<Frame>>) -> Result<(), Failure> {
+        self.send_shared(batch, parcels, HashMap::new()).await
+    }
+
+    /// The same, where some groups' frames lie in shared memory, at these `places`.
+    pub async fn send_shared(
+        &mut self,
+        batch: u32,
+        parcels: Vec<Parcel<Frame>>,
+        mut places: HashMap<u32, SlabPlace>,
+    ) -> Result<(), Failure> {
         let mut parcels = parcels.into_iter().peekable();
         let mut sends = Vec::new();
         for (group, owner) in (0..).zip(&mut self.owners) {
             if let Some(parcel) = parcels.next_if(|parcel| parcel.group == group) {
-                sends.push(owner.send(batch, parcel));
+                sends.push(owner.send(batch, parcel, places.remove(&group)));
             }
         }
         drop(parcels);
@@ -127,7 +141,12 @@ impl Destination {
         self.peer.id == self.endpoint.links.own_id()
     }
 
-    async fn send(&mut self, batch: u32, parcel: Parcel<Frame>) -> Result<(), Failure> {
+    async fn send(
+        &mut self,
+        batch: u32,
+        parcel: Parcel<Frame>,
+        place: Option<SlabPlace>,
+    ) -> Result<(), Failure> {
         let Parcel { frame, shards, .. } = parcel;
         let mut headers = Vec::with_capacity(shards.len());
         for shard in shards {
@@ -147,6 +166,23 @@ impl Destination {
         let Some(link) = self.link().await? else { return Ok(()) };
         let on_device = matches!(frame, Frame::Device(_));
         self.endpoint.lanes.check(link.link.info(), on_device)?;
+        if let Some(place) = place {
+            let tell =
+                |frame| link.link.ask(Request::Share { frame, parcel: parcel.clone() }, Vec::new());
+            match place.offer(tell).await {
+                Ok((Reply::Done, _)) => {
+                    self.endpoint.links.transfers.on_sent(
+                        self.peer.id,
+                        link.link.info().path(),
+                        bytes,
+                    );
+                    self.host_bytes_sent += bytes;
+                    return Ok(());
+                }
+                Ok(_) => self.endpoint.sharing.stop(self.peer.id),
+                Err(error) => return self.on_comm_failed(error),
+            }
+        }
         let pushing =
             push(self.endpoint.links.clone(), link, self.window, self.peer.id, parcel, frame);
         // It goes on if the split is cancelled, so that no credit is given back before it is granted.
@@ -190,6 +226,7 @@ impl Destination {
         if self.link.is_none() && !self.is_unreachable {
             match self.endpoint.links.get(&self.peer).await {
                 Ok(link) => {
+                    self.endpoint.sharing.on_linked(self.peer.id, link.info());
                     let credit = self.endpoint.links.new_number();
                     self.link =
                         Some(Arc::new(CreditedLink { link, credit, is_sealed: false.into() }));

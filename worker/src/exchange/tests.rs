@@ -70,7 +70,15 @@ fn endpoint(folder: &Path, spill_limit: Option<u64>) -> (Arc<Endpoint>, Arc<Mute
         coordinator,
         1,
     ));
-    (Arc::new(Endpoint { links, lanes: Default::default(), receiver }), withdrawals)
+    (
+        Arc::new(Endpoint {
+            links,
+            lanes: Default::default(),
+            sharing: Default::default(),
+            receiver,
+        }),
+        withdrawals,
+    )
 }
 
 /// Sends a piece to the worker itself. Each shard has one row, which is its batch's number. Says

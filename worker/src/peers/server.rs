@@ -8,7 +8,7 @@ use futures_util::future::{self as futures, BoxFuture};
 use futures_util::stream::FuturesUnordered;
 use overhand_comm::{Connection, Error, Frame, Listener, Result};
 use overhand_net::Replier;
-use overhand_protocol::peer::{Parcel, Reply, Request};
+use overhand_protocol::peer::{Parcel, Reply, Request, SharedFrame};
 use overhand_protocol::{Peer, WorkerId};
 use overhand_rt::CancelToken;
 
@@ -107,6 +107,7 @@ impl ServedComm {
                 }
                 Request::Reserve { credit, bytes } => self.on_reserve(credit, bytes, replier)?,
                 Request::Push { credit, parcel } => self.on_push(credit, parcel, frames)?,
+                Request::Share { frame, parcel } => self.on_share(frame, parcel, replier)?,
                 Request::ReturnCredit(credit) => {
                     self.credits.take_back(credit);
                     continue;
@@ -209,11 +210,7 @@ impl ServedComm {
             || Error::Protocol("it pushed shards that do not match their credit".to_owned());
 
         let [frame] = <[Frame; 1]>::try_from(frames).map_err(|_| mismatch())?;
-        // Empty shards would take memory that no credit accounts for.
-        if parcel.shards.iter().any(|header| header.bytes == 0) {
-            return Err(mismatch());
-        }
-        let bytes = parcel.shards.iter().map(|header| header.bytes).fold(0, u64::saturating_add);
+        let bytes = frame_bytes(&parcel).ok_or_else(mismatch)?;
         let spent = self.credits.spend(credit, bytes).filter(|_| frame.len() as u64 == bytes);
         let (room, took) = spent.ok_or_else(mismatch)?;
         if let Some(sender) = self.peer {
@@ -231,6 +228,28 @@ impl ServedComm {
         self.pushes.push(keeping.clone());
         Ok(keeping.boxed())
     }
+
+    /// The sender seals its piece only after the reply, so a seal need not wait for this.
+    fn on_share(&self, frame: SharedFrame, parcel: Parcel, replier: Replier) -> Result<Answering> {
+        let (Some(sender), Some(bytes)) = (self.peer, frame_bytes(&parcel)) else {
+            return Err(Error::Protocol("it shared empty shards, or has no name".to_owned()));
+        };
+        let job = self.shared.jobs.get(parcel.origin.job);
+        let Some((job, frame)) = job.zip(self.shared.store.shared_frame(frame, bytes)) else {
+            return Ok(replier.reply(Reply::Gone, Vec::new()).boxed());
+        };
+        self.shared.links.transfers.on_received(sender, bytes, None);
+        Ok(Box::pin(async move {
+            job.endpoint.receiver.receive(parcel, frame.into()).await;
+            replier.reply(Reply::Done, Vec::new()).await;
+        }))
+    }
+}
+
+/// `None` if a shard is empty, since that would take memory that nothing accounts for.
+fn frame_bytes(parcel: &Parcel) -> Option<u64> {
+    let mut lengths = parcel.shards.iter().map(|header| header.bytes);
+    lengths.try_fold(0u64, |sum, bytes| sum.checked_add(bytes).filter(|_| bytes > 0))
 }
 
 impl Drop for ServedComm {

@@ -3,10 +3,12 @@
 mod assemble;
 mod bench;
 mod broadcast_merge;
+mod bucketed_merge;
 mod call;
 mod context;
 mod functions;
 mod sample;
+mod scan;
 mod scratch;
 mod split;
 mod workspace;
@@ -110,5 +112,7 @@ async fn table_step(context: Context, owners: Option<OwnersSource>) -> Result<Ou
         (Step::Probe { part, pieces }, None) => broadcast_merge::probe(context, part, pieces).await,
         (Step::Report, None) => broadcast_merge::report(context).await,
         (Step::Tally { loads }, None) => broadcast_merge::tally(context, loads).await,
+        (Step::Join { part, pieces }, None) => bucketed_merge::join(context, part, pieces).await,
+        (Step::Scan(task), None) => scan::scan(context, *task).await,
     }
 }

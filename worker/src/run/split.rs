@@ -3,6 +3,7 @@
 //!
 //! One batch is sent while the next is computed. A split that waits for credit holds no thread.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_lite::future;
@@ -10,40 +11,54 @@ use overhand_comm::Frame;
 use overhand_gpu::Gpu;
 use overhand_protocol::peer::Origin;
 use overhand_protocol::worker::{KeptCopy, Owners, OwnersSource, SplitStep};
-use overhand_protocol::{Failure, PartitionId, Traffic, code};
+use overhand_protocol::{Failure, PartitionId, Traffic, WorkerId, code};
 use overhand_table::{Engine, Parcel, Piece, Splitter};
 
 use super::context::{Context, Output};
 use super::workspace::ReaderMemory;
 use crate::errors::table_failure;
 use crate::exchange::{Delivery, PieceCopy, PieceSender};
-use crate::store::Stored;
+use crate::jobs::Job;
+use crate::store::{SlabPlace, Stored};
 
 /// Goes to a compute thread for each batch, and comes back with its parcels.
 struct BatchCutter {
     splitter: Splitter,
     /// For each partition, the place of its owner.
     destinations: Vec<u32>,
+    /// By their places.
+    owners: Vec<WorkerId>,
+    job: Arc<Job>,
     gpu: Option<Arc<Gpu>>,
     /// Counts the batches by the engine that cut them.
     traffic: Traffic,
 }
 
+/// A batch's parcels, and the places of those that lie in shared memory, by their groups.
+type CutBatch = (Vec<Parcel<Frame>>, HashMap<u32, SlabPlace>);
+
 impl BatchCutter {
-    fn next(&mut self) -> overhand_table::Result<Option<Vec<Parcel<Frame>>>> {
+    fn next(&mut self) -> overhand_table::Result<Option<CutBatch>> {
         let Some(rows) = self.splitter.next_rows()? else { return Ok(None) };
         if let Some(gpu) = &self.gpu {
             match gpu.split(&rows, &self.destinations) {
                 Ok(parcels) => {
                     self.traffic.gpu_batches += 1;
                     let frames = parcels.into_iter().map(|parcel| parcel.map(Frame::Device));
-                    return Ok(Some(frames.collect()));
+                    return Ok(Some((frames.collect(), HashMap::new())));
                 }
                 Err(reason) => *self.traffic.cpu_batches.entry(reason.0).or_default() += 1,
             }
         }
-        let parcels = rows.scatter(&self.destinations)?;
-        Ok(Some(parcels.into_iter().map(|parcel| parcel.map(Frame::Host)).collect()))
+        let (sharing, slabs) = (&self.job.endpoint.sharing, self.job.store.shared().slabs());
+        let mut places = HashMap::new();
+        let parcels = rows.scatter_with(&self.destinations, true, &mut |group, len| {
+            let (buffer, place) =
+                sharing.allocate(slabs, self.job.id, *self.owners.get(group as usize)?, len)?;
+            places.insert(group, place);
+            Some(buffer)
+        })?;
+        Ok(Some((parcels.into_iter().map(|parcel| parcel.map(Frame::Host)).collect(), places)))
     }
 }
 
@@ -101,19 +116,30 @@ async fn send_piece(
     let mut sender = new_sender();
     let mut copy = PieceCopy::new(job.kept.clone(), step.keep);
     let gpu = compute.accelerator.gpu().filter(|_| plan.engine == Engine::Gpu).cloned();
+    let owners = owners.peers.iter().map(|peer| peer.id).collect();
+    let cutters_job = job.clone();
     let open = move || {
         let input = inputs.first().map(Stored::load).transpose()?;
-        let splitter = plan.split_in(reader, step.piece.0, &piece, input).map_err(table_failure)?;
-        Ok(BatchCutter { splitter, destinations, gpu, traffic: Traffic::default() })
+        let splitter =
+            plan.split_for_parts(reader, step.piece.0, &piece, input).map_err(table_failure)?;
+        Ok(BatchCutter {
+            splitter,
+            destinations,
+            owners,
+            job: cutters_job,
+            gpu,
+            traffic: Traffic::default(),
+        })
     };
     let cut = |mut cutter: BatchCutter| {
         compute.threads.run(move || Ok((cutter.next().map_err(table_failure)?, cutter)))
     };
     let (mut next, mut cutter) = cut(compute.threads.run(open).await?).await?;
     let mut batch = 0;
-    while let Some(parcels) = next {
+    while let Some((parcels, places)) = next {
         let copying = copy.add(&parcels);
-        let sending = async { future::zip(sender.send(batch, parcels), copying).await.0 };
+        let sending =
+            async { future::zip(sender.send_shared(batch, parcels, places), copying).await.0 };
         ((next, cutter), ()) = future::try_zip(cut(cutter), sending).await?;
         batch += 1;
     }

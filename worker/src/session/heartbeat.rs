@@ -12,7 +12,7 @@ use crate::store::Store;
 /// A scheduler cannot ask for more heartbeats than this allows.
 const MIN_INTERVAL: Duration = Duration::from_millis(10);
 
-/// Goes on until it is dropped. Vitals are sent only when they have changed. Each beat also looks for idle links.
+/// Goes on until it is dropped. Vitals are sent only when they have changed. Each beat also looks for idle links and slabs.
 pub async fn send_heartbeats<Never>(
     interval: Duration,
     outbox: &Outbox<FromWorker>,
@@ -24,6 +24,7 @@ pub async fn send_heartbeats<Never>(
         overhand_rt::sleep(interval.max(MIN_INTERVAL)).await;
         outbox.push(FromWorker::Heartbeat { bytes_held: store.bytes_in_memory() });
         links.release_idle();
+        store.slabs().free_idle();
         let vitals = Vitals {
             bytes_on_disk: store.bytes_on_disk(),
             is_short_of_room: store.is_short_of_room(),

@@ -44,6 +44,12 @@ impl Memory {
         }
         Some(Charge { bytes, memory: self.clone() })
     }
+
+    /// Counts memory that is held already, whether or not there is room.
+    pub fn overdraw(self: &Arc<Self>, bytes: u64) -> Charge {
+        self.used_bytes.fetch_add(bytes, Ordering::Relaxed);
+        Charge { bytes, memory: self.clone() }
+    }
 }
 
 /// The same bytes, which hold a charge or a reservation until the last slice of them has gone.

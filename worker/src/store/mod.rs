@@ -7,13 +7,18 @@
 
 #[allow(unsafe_code)]
 mod allocator;
-
+#[allow(unsafe_code)]
+mod attached;
 mod chunks;
 mod compression;
 mod folder;
 mod memory;
 mod reservations;
 mod results;
+#[allow(unsafe_code)]
+mod segment;
+#[allow(unsafe_code)]
+mod slabs;
 mod spill;
 mod stored;
 
@@ -23,12 +28,12 @@ use bytes::Bytes;
 use overhand_buffer::Frame;
 use overhand_gpu::Gpu;
 use overhand_net::Registry;
-use overhand_protocol::peer::Chunk;
+use overhand_protocol::peer::{Chunk, SharedFrame};
 use overhand_protocol::{Failure, TaskId, code};
 use overhand_table::TemporaryFile;
 
 use self::allocator::Retention;
-
+use self::attached::AttachedSlabs;
 use self::chunks::PartialBuffers;
 pub use self::folder::{NoRoom, SpillFolder};
 pub use self::memory::Charge;
@@ -36,6 +41,7 @@ use self::memory::{Memory, attach};
 pub use self::reservations::Reservation;
 use self::reservations::Reservations;
 pub use self::results::Results;
+pub use self::slabs::{SlabPlace, Slabs};
 pub use self::spill::{SpillAddress, SpillFiles, Spilled, Spiller};
 pub use self::stored::Stored;
 use self::stored::Tier;
@@ -60,6 +66,8 @@ pub struct Store {
     /// What has been loaded from disk for a peer. It is apart, so that no reply waits for a request.
     outgoing: Reservations,
     working: Reservations,
+    slabs: Slabs,
+    attached: AttachedSlabs,
 }
 
 impl Store {
@@ -76,9 +84,12 @@ impl Store {
         } else {
             Retention::Long
         });
+        let memory = Memory::new(budget.kept_bytes, comms);
         Ok(Arc::new(Self {
             budget,
-            memory: Memory::new(budget.kept_bytes, comms),
+            slabs: Slabs::new(&budget),
+            attached: AttachedSlabs::new(memory.clone()),
+            memory,
             gpu,
             folder,
             disk_thread: ThreadPool::new("overhand-spill", 1)?,
@@ -111,6 +122,17 @@ impl Store {
 
     pub fn has_spilled(&self) -> bool {
         self.folder.is_used()
+    }
+
+    /// The memory in which frames go by reference to owners on this host.
+    pub fn slabs(&self) -> &Slabs {
+        &self.slabs
+    }
+
+    /// A frame of `len` bytes in another worker's slab, if there is ample room to keep it there.
+    pub fn shared_frame(&self, frame: SharedFrame, len: u64) -> Option<Bytes> {
+        let has_room = self.bytes_in_memory().saturating_add(len) <= self.budget.shared_bytes();
+        has_room.then(|| self.attached.frame(frame, len))?
     }
 
     /// Waits for room for shards or results on their way in.

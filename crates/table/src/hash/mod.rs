@@ -19,7 +19,10 @@ use crate::{ErrorKind, Result};
 /// The function's name in a part's metadata.
 pub const NAME: &str = "iceberg-murmur3-x86-32";
 /// Keys are widened to 64 bits in runs of this length, which stay in cache.
-const RUN: usize = 1024;
+const RUN: usize = 128;
+/// While one run is hashed, the keys that lie this far ahead are fetched.
+#[cfg(target_arch = "x86_64")]
+const AHEAD_BYTES: usize = 4 << 10;
 
 /// Whether a column of this plain type can be a key.
 pub fn is_hashable(plain: &DataType) -> bool {
@@ -48,6 +51,9 @@ pub fn hash_rows(keys: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {
 
 /// Turns hashes into partitions, of which there is at least one.
 pub fn bucket(hashes: &mut [u32], partitions: u32) {
+    if partitions.is_power_of_two() {
+        return hashes.iter_mut().for_each(|hash| *hash &= partitions - 1);
+    }
     #[cfg(target_arch = "x86_64")]
     let hashes = avx2::bucket(hashes, partitions);
     portable::bucket(hashes, partitions);
@@ -65,6 +71,13 @@ pub fn prefetch<T>(_value: &T) {
 pub fn prefetch_after<T>(_value: &T) {
     #[cfg(target_arch = "x86_64")]
     avx2::prefetch(std::ptr::from_ref(_value).cast::<i8>().wrapping_add(128));
+}
+
+fn prefetch_ahead<T>(_run: &[T]) {
+    #[cfg(target_arch = "x86_64")]
+    for line in (0..size_of_val(_run)).step_by(64) {
+        avx2::prefetch(_run.as_ptr().cast::<i8>().wrapping_add(AHEAD_BYTES + line));
+    }
 }
 
 fn hash_longs(values: &[i64], hashes: &mut [u32]) {
@@ -87,7 +100,7 @@ fn hash_column(key: &dyn Array, hashes: &mut [u32]) -> Result<()> {
         Int8 => longs::<Int8Type>(key, hashes, i64::from),
         Int16 => longs::<Int16Type>(key, hashes, i64::from),
         Int32 => longs::<Int32Type>(key, hashes, i64::from),
-        Int64 => hash_longs(key.as_primitive::<Int64Type>().values(), hashes),
+        Int64 => longs::<Int64Type>(key, hashes, i64::from),
         UInt8 => longs::<UInt8Type>(key, hashes, i64::from),
         UInt16 => longs::<UInt16Type>(key, hashes, i64::from),
         UInt32 => longs::<UInt32Type>(key, hashes, i64::from),
@@ -146,6 +159,7 @@ fn longs<T: ArrowPrimitiveType>(
     let mut wide = [0; RUN];
     for (values, hashes) in key.as_primitive::<T>().values().chunks(RUN).zip(hashes.chunks_mut(RUN))
     {
+        prefetch_ahead(values);
         wide.iter_mut().zip(values).for_each(|(wide, value)| *wide = widen(*value));
         hash_longs(&wide[..values.len()], hashes);
     }
@@ -153,7 +167,9 @@ fn longs<T: ArrowPrimitiveType>(
 
 /// Equal floats must hash alike, and so must all NaNs.
 fn double_bits(value: f64) -> i64 {
-    if value.is_nan() { 0x7ff8_0000_0000_0000 } else { (value + 0.0).to_bits().cast_signed() }
+    // Chosen between floats, which vector instructions can do.
+    let value = if value.is_nan() { f64::from_bits(0x7ff8_0000_0000_0000) } else { value + 0.0 };
+    value.to_bits().cast_signed()
 }
 
 fn decimals<T: ArrowPrimitiveType, const N: usize>(

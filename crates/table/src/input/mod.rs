@@ -1,5 +1,6 @@
 //! Tables in files: finds the files, settles their one schema, and reads them in pieces.
 
+mod buckets;
 mod columns;
 mod doubts;
 mod find;
@@ -14,9 +15,13 @@ mod source;
 mod survey;
 mod table;
 mod text;
+mod unread;
 
+pub(crate) use self::buckets::Buckets;
 pub use self::read::Batches;
 pub use self::source::{Input, Source};
 pub(crate) use self::survey::stored_schema;
 pub use self::table::{InputFormat, Quotes, Table, parse_type};
 pub use self::text::Dialect;
+pub use self::unread::ScanTask;
+pub(crate) use self::unread::UnreadInput;

@@ -4,14 +4,15 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
+use arrow_array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
 use arrow_schema::{ArrowError, DataType, Field, Schema, SchemaRef};
 
 use super::find::folder_values;
 use super::parquet::TimeChoices;
 use super::source::{Footer, Kind, Source};
 use super::text;
-use crate::cut::{Cutter, batch_bytes, join_slices, least_bytes};
+use crate::coded::{self, Coded, Strings, as_coded};
+use crate::cut::{Cutter, batch_bytes, join_slices, least_bytes, most_bytes};
 use crate::limits::MAX_READ_BYTES;
 use crate::piece::{BatchSize, NextRows, Piece, Rows, batch_bytes_for};
 use crate::schema::{convert, pandas, plain_type, retype, uuids_as_text};
@@ -51,6 +52,18 @@ impl Source {
         &self,
         piece: &Piece,
         schema: SchemaRef,
+        batch_bytes: u64,
+        workspace: Arc<dyn Workspace>,
+    ) -> Result<Batches> {
+        self.read_as(piece, schema, Strings::Plain, batch_bytes, workspace)
+    }
+
+    /// The same, with a say in the form of `strings`.
+    pub(crate) fn read_as(
+        &self,
+        piece: &Piece,
+        schema: SchemaRef,
+        strings: Strings,
         batch_bytes: u64,
         workspace: Arc<dyn Workspace>,
     ) -> Result<Batches> {
@@ -100,7 +113,14 @@ impl Source {
                 workspace.require(unit.held_bytes, &file.path, || {
                     format!("a row of about {} bytes", unit.held_bytes / 4)
                 })?;
-                (text::read(file, form, piece, stored, size.rows)?, fields)
+                let report = input.draft.as_ref().map(|draft| text::Reporting {
+                    inspected_columns: draft.inspected_columns.clone(),
+                    path: self
+                        .findings
+                        .as_ref()
+                        .map(|folder| text::saved::new_path(folder, draft.id, unit.span.start)),
+                });
+                (text::read(file, form, piece, stored, size.rows, report)?, fields)
             }
             _ => match self.footer(piece.file, input)? {
                 Footer::Parquet(footer) => {
@@ -115,6 +135,7 @@ impl Source {
                             &columns,
                             size,
                             choices,
+                            strings,
                             workspace.clone(),
                         )?,
                         fields,
@@ -161,7 +182,8 @@ impl Source {
             reader,
             origins: origins.collect::<Result<_>>()?,
             schema,
-            rows_left: unit.rows,
+            strings,
+            rows_left: input.draft.is_none().then_some(unit.rows),
             has_ended: false,
             rows_before: piece.lines_before,
             size,
@@ -203,8 +225,10 @@ pub struct Batches {
     /// The reader must not be asked again.
     has_ended: bool,
     schema: SchemaRef,
+    strings: Strings,
     origins: Vec<Origin>,
-    rows_left: u64,
+    /// `None` in a draft, which promises no count.
+    rows_left: Option<u64>,
     rows_before: u64,
     size: BatchSize,
     cutter: Cutter,
@@ -221,7 +245,9 @@ impl Batches {
         self.file.check()?;
         read?;
         let Some(batch) = self.cut.pop_front() else { return Ok(None) };
-        if batch_bytes(&batch) as u64 > self.size.most_bytes() {
+        if most_bytes(batch.columns()) as u64 > self.size.most_bytes()
+            && batch_bytes(&batch) as u64 > self.size.most_bytes()
+        {
             let last_row = batch.slice(batch.num_rows() - 1, 1);
             self.workspace.require_row(batch_bytes(&last_row) as u64, &self.file.path)?;
         }
@@ -234,12 +260,12 @@ impl Batches {
             let read = (self.reader)()?;
             self.has_ended = read.is_none();
             let rows = read.as_ref().map_or(0, |read| read.batch.num_rows()) as u64;
-            if rows > self.rows_left || self.has_ended && self.rows_left > 0 {
+            if self.rows_left.is_some_and(|left| rows > left || self.has_ended && left > 0) {
                 let what = "is damaged: it does not hold the number of rows that it says";
                 return Err(ErrorKind::InputDamaged.at(&self.file.path, what));
             }
             let batch = read.as_ref().map(|read| self.conform(&read.batch)).transpose()?;
-            self.rows_left -= rows;
+            self.rows_left = self.rows_left.map(|left| left - rows);
             self.rows_before += rows;
             let mut keep =
                 |slices: &[RecordBatch]| join_slices(slices).map(|batch| self.cut.push_back(batch));
@@ -289,6 +315,14 @@ impl Batches {
                         Some(_) => retype(column, field.data_type()),
                     };
                     let column = batch.column(place);
+                    let fits = |coded: &Coded| coded.values().data_type() == field.data_type();
+                    if self.strings == Strings::MayBeCoded
+                        && retyped.is_none()
+                        && as_coded(column).is_some_and(fits)
+                    {
+                        return Ok(column.clone());
+                    }
+                    let column = &coded::expand(column)?;
                     change(column).map_err(|error| {
                         let found = (0..rows)
                             .find_map(|row| Some((row, change(&column.slice(row, 1)).err()?)));
@@ -297,13 +331,7 @@ impl Batches {
                     })
                 }
             });
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        RecordBatch::try_new_with_options(
-            self.schema.clone(),
-            columns.collect::<Result<_>>()?,
-            &options,
-        )
-        .map_err(|error| {
+        coded::batch(&self.schema, columns.collect::<Result<_>>()?, rows).map_err(|error| {
             ErrorKind::InputDamaged.at(&self.file.path, format!("is damaged: {error}"))
         })
     }

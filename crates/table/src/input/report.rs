@@ -24,7 +24,7 @@ pub struct Report<'a> {
     /// By their description.
     forms: IndexMap<String, Form>,
     /// By kind: the first file, its words, and the number of others.
-    doubts: IndexMap<&'static str, (&'a Path, String, u64)>,
+    doubts: IndexMap<String, (&'a Path, String, u64)>,
     bad_rows: usize,
     first_bad_row: Option<String>,
     first_with_columns: Option<(&'a Path, TextLayout)>,
@@ -46,7 +46,7 @@ impl<'a> Report<'a> {
         form.empty_rows += scanned.empty_rows;
         form.repeated_headers += scanned.repeated_headers;
         for (kind, words) in &scanned.doubts {
-            let doubt = self.doubts.entry(kind).and_modify(|(_, _, others)| *others += 1);
+            let doubt = self.doubts.entry(kind.clone()).and_modify(|(_, _, others)| *others += 1);
             doubt.or_insert_with(|| (path, words.clone(), 0));
         }
 

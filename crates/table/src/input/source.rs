@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
+use super::buckets::Buckets;
 use super::doubts::Doubts;
 use super::ipc::IpcFile;
 use super::parquet::ParquetFile;
@@ -35,6 +36,17 @@ pub enum Kind {
 pub struct InputFile {
     pub file: StoredFile,
     pub kind: Kind,
+    /// Set if it is text of which only a sample has been read.
+    pub draft: Option<Box<Draft>>,
+}
+
+/// What the readers of a draft's pieces must report.
+#[derive(Serialize, Deserialize)]
+pub struct Draft {
+    /// Names the file's findings.
+    pub id: u64,
+    /// For each value of a row, whether it is looked at.
+    pub inspected_columns: Vec<bool>,
 }
 
 /// What a worker needs to read any piece.
@@ -49,11 +61,15 @@ pub struct Source {
     pub(super) retyped: BTreeSet<String>,
     /// The one schema that every file's rows are given.
     pub schema: TableSchema,
+    /// The folder in which the readers of a draft save their findings.
+    pub(super) findings: Option<PathBuf>,
     #[serde(skip)]
     pub(super) footers: Mutex<VecDeque<(usize, Footer)>>,
     /// The rest is only the planner's.
     #[serde(skip)]
     pub(super) doubts: Doubts,
+    #[serde(skip)]
+    pub(super) buckets: Option<Buckets>,
     /// If bad rows are skipped: the files that have any, by their places, with those rows.
     #[serde(skip)]
     pub(super) bad_rows: Option<Vec<(usize, Vec<BadRow>)>>,
@@ -85,6 +101,20 @@ impl Source {
         self.files.iter().map(|input| input.file.path.as_path())
     }
 
+    pub(crate) fn buckets(&self) -> Option<&Buckets> {
+        self.buckets.as_ref()
+    }
+
+    pub(crate) fn save_findings_in(&mut self, folder: PathBuf) {
+        self.findings = Some(folder);
+    }
+
+    /// All that decides which values are read.
+    pub(crate) fn reading(&self) -> impl Serialize {
+        let files = Vec::from_iter(self.files.iter().map(|input| (&input.file, input.kind)));
+        (files, &self.root, &self.layouts, &self.spelling, &self.retyped, &self.schema)
+    }
+
     /// The rows that were left out as unreadable, if the user allowed that.
     pub(crate) fn bad_rows(&self) -> Option<u64> {
         Some(self.bad_rows.as_ref()?.iter().map(|(_, rows)| rows.len() as u64).sum())
@@ -93,7 +123,7 @@ impl Source {
     /// Writes those rows as JSON Lines.
     pub(crate) fn save_bad_rows(&self, out: &mut dyn std::io::Write) -> std::io::Result<()> {
         for (file, rows) in self.bad_rows.iter().flatten() {
-            if let InputFile { file, kind: Kind::Text(layout) } = &self.files[*file] {
+            if let InputFile { file, kind: Kind::Text(layout), .. } = &self.files[*file] {
                 text::save_bad_rows(file, &self.layouts[*layout], rows, out)?;
             }
         }

@@ -2,20 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZero;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow_schema::{Schema, SchemaRef};
 use indexmap::IndexSet;
 
+use super::buckets::{Buckets, Label};
 use super::columns::Columns;
-use super::find::{find_files, folder_values};
+use super::find::{Found, find_files, folder_values};
 use super::ipc::IpcFile;
 use super::parquet::ParquetFile;
 use super::report::Report;
-use super::source::{Input, InputFile, Kind, Source};
-use super::text::{Scan, Scanned, TextLayout};
+use super::source::{Draft, Input, InputFile, Kind, Source};
+use super::text::{Place, Scan, Scanned, TextLayout};
 use super::{InputFormat, Table, format};
 use crate::limits::{PIECE_BYTES, PLANNER_STACK_BYTES};
 use crate::piece::{Piece, Unit};
@@ -27,8 +28,9 @@ use crate::{Error, Format, Result};
 const FILES_PER_ROUND: usize = 256;
 
 enum Content {
-    Typed(Kind, Schema, Vec<(String, Categories)>, Vec<Unit>),
-    Text(Box<Scanned>),
+    Typed(Kind, Schema, Vec<(String, Categories)>, Vec<Unit>, Option<Label>),
+    /// With the id of its findings, if it was left to the workers.
+    Text(Box<Scanned>, u64),
 }
 
 impl Content {
@@ -39,12 +41,17 @@ impl Content {
         units: Vec<Unit>,
     ) -> Self {
         let rows = units.iter().fold(0u64, |rows, unit| rows.saturating_add(unit.rows));
+        let label = Label::of(&schema);
         let schema = notes::attach(pandas::with_range_as_column(schema, rows));
-        Self::Typed(kind, schema, categories, units)
+        Self::Typed(kind, schema, categories, units, label)
     }
 }
 
+/// May know a text file without reading it. It then also gives the id of the file's findings.
+type KnownText<'a> = &'a (dyn Fn(&Scan<'_>) -> Option<(Scanned, u64)> + Sync);
+
 struct Survey<'a> {
+    known: KnownText<'a>,
     table: &'a Table,
     wanted: &'a (dyn Fn(&str) -> bool + Sync),
     enough_rows: u64,
@@ -66,10 +73,21 @@ impl Input {
         output: Format,
         enough_rows: u64,
     ) -> Result<Self> {
-        let found = find_files(table)?;
+        Self::plan_found(table, keys, &find_files(table)?, output, enough_rows, &|_| None)
+    }
+
+    pub(super) fn plan_found(
+        table: &Table,
+        keys: &[String],
+        found: &Found,
+        output: Format,
+        enough_rows: u64,
+        known: KnownText<'_>,
+    ) -> Result<Self> {
         let wanted = &table.wanted(keys);
-        let mut survey = Survey { table, wanted, enough_rows, after_first: None };
+        let mut survey = Survey { known, table, wanted, enough_rows, after_first: None };
         let mut bad_rows = Vec::new();
+        let mut labels = Vec::new();
         let (mut columns, mut layouts) = (Columns::new(table)?, IndexSet::<Arc<TextLayout>>::new());
         let (mut files, mut units, mut report, mut rows) =
             (Vec::new(), Vec::new(), Report::default(), 0u64);
@@ -80,18 +98,25 @@ impl Input {
             let most = if enough_rows == u64::MAX && !awaits_header { FILES_PER_ROUND } else { 1 };
             let round;
             (round, unread) = unread.split_at(most.min(unread.len()));
-            for (path, (file, content)) in round.iter().zip(survey.open_all(round)?) {
+            let opened = in_parallel(round, |path, threads| survey.open(path, threads))?;
+            for (path, (file, content)) in round.iter().zip(opened) {
+                let mut draft = None;
                 let (kind, own, lines_before) = match content {
-                    Content::Typed(kind, schema, categories, own) => {
+                    Content::Typed(kind, schema, categories, own, label) => {
+                        labels.push(label);
                         if *last_schema != schema {
                             last_schema = Arc::new(schema);
                         }
                         columns.add_typed(path, last_schema.clone(), categories);
                         (kind, own, 0)
                     }
-                    Content::Text(scanned) => {
+                    Content::Text(scanned, id) => {
+                        labels.push(None);
                         report.add(path, &scanned, table)?;
                         let Scanned { layout, shapes, units, lines_before, .. } = *scanned;
+                        draft = scanned
+                            .inspected_columns
+                            .map(|inspected_columns| Box::new(Draft { id, inspected_columns }));
                         if !scanned.bad_rows.is_empty() {
                             bad_rows.push((files.len(), scanned.bad_rows));
                         }
@@ -107,7 +132,7 @@ impl Input {
                 };
                 columns.add_folders(folder_values(&found.root, path));
                 rows = own.iter().fold(rows, |rows, unit| rows.saturating_add(unit.rows));
-                files.push(InputFile { file, kind });
+                files.push(InputFile { file, kind, draft });
                 units.push((own, lines_before));
             }
             if rows >= enough_rows {
@@ -120,15 +145,19 @@ impl Input {
         for (file, ((units, lines_before), absent)) in
             units.into_iter().zip(settled.absent).enumerate()
         {
-            cut_pieces(file, units, lines_before, absent, &mut pieces);
+            // Each stretch of a draft reports its own findings.
+            let piece_bytes = if files[file].draft.is_some() { 0 } else { PIECE_BYTES };
+            cut_pieces(file, units, lines_before, absent, piece_bytes, &mut pieces);
         }
         let source = Source {
             files,
-            root: found.root,
+            root: found.root.clone(),
             layouts: layouts.into_iter().collect(),
             spelling: Arc::new(settled.spelling),
             retyped: settled.retyped,
             schema: settled.schema,
+            findings: None,
+            buckets: Buckets::of(labels),
             footers: Default::default(),
             doubts: table.doubts(),
             bad_rows: table.skip_bad_rows.then_some(bad_rows),
@@ -174,43 +203,49 @@ impl Survey<'_> {
                     table,
                     wanted,
                     first_file,
-                    threads,
+                    place: Place::Client { threads },
                     enough_rows,
                 };
-                Content::Text(Box::new(scan.run()?))
+                let (scanned, id) = match (self.known)(&scan) {
+                    Some(known) => known,
+                    None => (scan.run()?, 0),
+                };
+                Content::Text(Box::new(scanned), id)
             }
         };
         Ok((stored, content))
     }
+}
 
-    /// The first failure, in the order of the files, is the one that is given.
-    fn open_all(&self, paths: &[PathBuf]) -> Result<Vec<(StoredFile, Content)>> {
-        let cpus = std::thread::available_parallelism().map_or(1, NonZero::get);
-        // On a network file system, the time goes to waiting.
-        let (threads, next) = (cpus.clamp(4, 32).min(paths.len()), AtomicUsize::new(0));
-        let work = || {
-            let turns = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-            let opened = turns.map_while(|index| {
-                let opened = self.open(paths.get(index)?, cpus.div_ceil(threads));
-                next.fetch_max(if opened.is_err() { paths.len() } else { 0 }, Ordering::Relaxed);
-                Some((index, opened))
-            });
-            Vec::from_iter(opened)
+/// Has `open` look at each file, with a share of the threads. The first failure, in the order of the files,
+/// is the one that is given.
+pub(super) fn in_parallel<File: Sync, Opened: Send>(
+    files: &[File],
+    open: impl Fn(&File, usize) -> Result<Opened> + Sync,
+) -> Result<Vec<Opened>> {
+    let cpus = std::thread::available_parallelism().map_or(1, NonZero::get);
+    // On a network file system, the time goes to waiting.
+    let (threads, next) = (cpus.clamp(4, 32).min(files.len()), AtomicUsize::new(0));
+    let work = || {
+        let turns = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        let opened = turns.map_while(|index| {
+            let opened = open(files.get(index)?, cpus.div_ceil(threads));
+            next.fetch_max(if opened.is_err() { files.len() } else { 0 }, Ordering::Relaxed);
+            Some((index, opened))
+        });
+        Vec::from_iter(opened)
+    };
+    std::thread::scope(|scope| {
+        let start = |_| {
+            std::thread::Builder::new().stack_size(PLANNER_STACK_BYTES).spawn_scoped(scope, work)
         };
-        std::thread::scope(|scope| {
-            let start = |_| {
-                std::thread::Builder::new()
-                    .stack_size(PLANNER_STACK_BYTES)
-                    .spawn_scoped(scope, work)
-            };
-            let running =
-                (0..threads).map(start).collect::<Result<Vec<_>, _>>().map_err(Error::internal)?;
-            let opened = running.into_iter().flat_map(|thread| {
-                thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            });
-            BTreeMap::from_iter(opened).into_values().collect()
-        })
-    }
+        let running =
+            (0..threads).map(start).collect::<Result<Vec<_>, _>>().map_err(Error::internal)?;
+        let opened = running.into_iter().flat_map(|thread| {
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        });
+        BTreeMap::from_iter(opened).into_values().collect()
+    })
 }
 
 /// `absent` columns are not in the file, and take memory all the same.
@@ -219,6 +254,7 @@ fn cut_pieces(
     units: Vec<Unit>,
     mut lines_before: u64,
     absent: usize,
+    piece_bytes: u64,
     pieces: &mut Vec<Piece>,
 ) {
     // A piece must not reach across bad rows that it does not list.
@@ -230,7 +266,7 @@ fn cut_pieces(
             Some(piece)
                 if piece.file == file
                     && (piece.unit.span.end == unit.span.start || !has_dropped_gaps)
-                    && piece.unit.bytes.saturating_add(unit.bytes) <= PIECE_BYTES =>
+                    && piece.unit.bytes.saturating_add(unit.bytes) <= piece_bytes =>
             {
                 piece.unit = std::mem::take(&mut piece.unit).followed_by(unit);
             }

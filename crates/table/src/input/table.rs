@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Error, ErrorKind, Result};
 
 /// The format of an input file.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum InputFormat {
     /// Apache Parquet.
@@ -37,7 +37,7 @@ pub enum Quotes {
 }
 
 /// Files, folders and globs that hold one table. What is `None` is detected.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Table {
     /// In the order of their rows.

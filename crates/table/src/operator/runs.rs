@@ -3,14 +3,13 @@
 use arrow_array::RecordBatch;
 use arrow_row::Rows;
 use arrow_schema::SchemaRef;
-use arrow_select::concat::concat_batches;
 use arrow_select::interleave::interleave_record_batch;
 
-use crate::cut::{Cutter, overhead_bytes};
+use crate::cut::{Cutter, join_slices, overhead_bytes};
 use crate::limits::{ARRAYS_AT_ONCE, GATHER_BYTES, MIN_BLOCK_BYTES, RUNS_AT_ONCE, WRITER_BYTES};
 use crate::output::writer_bytes;
 use crate::scratch::{Block, Scratch, keep_parcel, whole, working_bytes};
-use crate::{Result, Sink, scatter};
+use crate::{Result, Sink, coded, scatter};
 
 /// Runs whose rows have one schema. Among equal rows, those of an earlier run come first.
 pub struct Runs<'a> {
@@ -42,7 +41,8 @@ impl<'a> Runs<'a> {
         let mut cutter = Cutter::new(block_bytes.clamp(MIN_BLOCK_BYTES, GATHER_BYTES));
         let mut run = Vec::new();
         let mut keep = |slices: &[RecordBatch]| {
-            let batch = concat_batches(&self.schema, slices)?;
+            // Runs are merged as plain columns.
+            let batch = coded::expand_where(join_slices(slices)?, |_, _| true)?;
             for parcel in scatter(&batch, vec![0; batch.num_rows()], &[0])? {
                 run.extend(keep_parcel(self.scratch, parcel)?.into_iter().map(|(_, block)| block));
             }

@@ -6,7 +6,7 @@ use arrow_select::take::take_record_batch;
 
 use super::operands::{Memory, Operands};
 use super::runs::Runs;
-use crate::cut::output_rows;
+use crate::cut::{output_rows, row_bytes};
 use crate::keys::prefix;
 use crate::scratch::{Block, Scratch, chunks, whole, working_bytes};
 use crate::{Result, Sink};
@@ -49,7 +49,7 @@ fn sort_batch(operands: &Operands<'_>, batch: &RecordBatch, sink: Sink<'_>) -> R
             tied.sort_by_key(|(_, index)| rows.row(*index as usize));
         }
     }
-    for chunk in order.chunks(output_rows(&[batch])) {
+    for chunk in order.chunks(output_rows(row_bytes(batch))) {
         let indices = UInt32Array::from_iter_values(chunk.iter().map(|(_, index)| *index));
         sink(&take_record_batch(batch, &indices)?)?;
     }

@@ -2,9 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-/// The key under which each part's metadata describes its job.
-pub const METADATA_KEY: &str = "overhand";
-
 /// Each attempt has a file of its own, so one that comes late can spoil nothing.
 pub fn attempt_path(attempts: &Path, partition: u32, attempt: u64) -> PathBuf {
     attempts.join(format!("part-{partition}.attempt-{attempt}"))

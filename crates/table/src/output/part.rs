@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use arrow_array::RecordBatch;
 
 use super::arrow::ArrowPart;
-use super::names::{METADATA_KEY, attempt_path};
+use super::names::attempt_path;
 use super::parquet::{ParquetPart, Stash};
 use super::plan::OutputPlan;
 use crate::cut::Cutter;
+use crate::format::METADATA_KEY;
 use crate::limits::{GATHER_BYTES, GROUP_COPIES, MIN_PAGE_BYTES, ROW_GROUP_BYTES, WRITER_BYTES};
 use crate::{Error, ErrorKind, Format, Result, storage};
 

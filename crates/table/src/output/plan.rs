@@ -1,6 +1,6 @@
 //! What the writers of a job's parts are told.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +15,7 @@ const FORMAT_VERSION: u32 = 1;
 pub struct OutputPlan {
     /// The folder that the attempts at parts are written in.
     pub(super) attempts: PathBuf,
-    pub(super) format: Format,
+    pub(crate) format: Format,
     pub(super) compression: Compression,
     partitions: u32,
     pub(super) schema: TableSchema,
@@ -75,6 +75,10 @@ impl OutputPlan {
             description,
             sorted_by,
         })
+    }
+
+    pub(crate) fn attempts(&self) -> &Path {
+        &self.attempts
     }
 
     /// Proves that this machine sees the output's folder, and can write there.

@@ -3,7 +3,8 @@
 use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 
-use super::names::{METADATA_KEY, attempt_path};
+use super::names::attempt_path;
+use crate::format::METADATA_KEY;
 use crate::storage::{self, AcceptedPart, Commit, OutputRules};
 use crate::{Compression, ErrorKind, Format, Result};
 
@@ -31,7 +32,9 @@ impl Staging {
         Ok(Self { commit, format, compression })
     }
 
-    pub(super) fn attempts(&self) -> PathBuf {
+    /// The folder that workers write in.
+    #[doc(hidden)]
+    pub fn attempts(&self) -> PathBuf {
         self.commit.attempts()
     }
 

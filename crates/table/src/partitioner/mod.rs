@@ -7,7 +7,11 @@ use serde::{Deserialize, Serialize};
 
 pub use self::range::{RangePartitioner, put_rank, ranks};
 use crate::keys::Keys;
+use crate::shard::{Allocate, scatter_with};
 use crate::{Parcel, Result, hash};
+
+/// So many rows are hashed at a time, which then stay in cache for every key and for the division.
+const HASHED_ROWS: usize = 4096;
 
 /// How a stage brings together the rows that its operator needs in one place.
 #[derive(Serialize, Deserialize)]
@@ -18,6 +22,8 @@ pub enum Partitioner {
     Range(RangePartitioner),
     /// There is no exchange. One side goes whole to every worker, and the other stays where it is read.
     Broadcast { small_side: usize },
+    /// By the hash, with no exchange: each side's files are already bucketed by it.
+    Bucketed,
 }
 
 impl Partitioner {
@@ -32,7 +38,7 @@ impl Partitioner {
         partitions: u32,
     ) -> Result<Route> {
         Ok(match self {
-            Self::Hash | Self::Broadcast { .. } => Route::Keys(key_values),
+            Self::Hash | Self::Broadcast { .. } | Self::Bucketed => Route::Keys(key_values),
             Self::Range(_) => {
                 let rows = keys.encode(&key_values)?;
                 Route::Partitions(range::partitions_of(&rows, position, bounds, partitions))
@@ -56,9 +62,15 @@ impl Route {
         match self {
             Self::Partitions(known) => Ok(known),
             Self::Keys(keys) => {
-                let mut hashes = hash::hash_rows(&keys, rows)?;
-                hash::bucket(&mut hashes, partitions);
-                Ok(hashes)
+                let mut all = Vec::with_capacity(rows);
+                for start in (0..rows).step_by(HASHED_ROWS) {
+                    let len = HASHED_ROWS.min(rows - start);
+                    let keys = Vec::from_iter(keys.iter().map(|key| key.slice(start, len)));
+                    let mut hashes = hash::hash_rows(&keys, len)?;
+                    hash::bucket(&mut hashes, partitions);
+                    all.extend(hashes);
+                }
+                Ok(all)
             }
         }
     }
@@ -81,8 +93,19 @@ impl Routed {
 
     /// Without `narrow`, integers keep all their bytes, as they do on a GPU.
     pub fn scatter_as(self, group_of: &[u32], narrow: bool) -> Result<Vec<Parcel>> {
+        self.scatter_with(group_of, narrow, &mut |_, _| None)
+    }
+
+    /// With a say in where the frames lie.
+    #[doc(hidden)]
+    pub fn scatter_with(
+        self,
+        group_of: &[u32],
+        narrow: bool,
+        allocate: Allocate<'_>,
+    ) -> Result<Vec<Parcel>> {
         let partitions =
             self.route.into_partitions(self.batch.num_rows(), group_of.len() as u32)?;
-        crate::shard::scatter_as(&self.batch, partitions, group_of, narrow)
+        scatter_with(&self.batch, partitions, group_of, narrow, allocate)
     }
 }

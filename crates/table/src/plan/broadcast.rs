@@ -54,7 +54,7 @@ impl TablePlan {
         })
     }
 
-    fn read_into(
+    pub(super) fn read_into(
         &self,
         workspace: Arc<dyn Workspace>,
         side: usize,

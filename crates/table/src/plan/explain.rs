@@ -75,6 +75,9 @@ fn in_words(stage: &Stage) -> String {
         Partitioner::Hash if stage.sides.len() > 1 => "split both sides by the keys' hash",
         Partitioner::Hash => "split by the keys' hash",
         Partitioner::Range(_) => "sample, split by range",
+        Partitioner::Bucketed => {
+            return "no exchange, since both sides are bucketed by the keys: join each bucket where it is read, write".to_owned();
+        }
         Partitioner::Broadcast { small_side } => {
             let side = if small_side == 0 { "left" } else { "right" };
             return format!("broadcast the {side} side, join the other where it is read, write");

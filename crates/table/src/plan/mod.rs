@@ -5,9 +5,11 @@
 
 mod bins;
 mod broadcast;
+mod bucketed;
 mod divide;
 mod explain;
 mod memory;
+mod pending;
 mod planner;
 mod query;
 mod sample;
@@ -26,6 +28,7 @@ use serde::{Deserialize, Serialize};
 pub use self::bins::ClusterSize;
 pub use self::broadcast::Broadcast;
 pub use self::explain::Explanation;
+pub use self::pending::Pending;
 pub use self::planner::{Planned, StageInput};
 pub use self::query::Query;
 pub use self::split::Splitter;
@@ -95,7 +98,7 @@ impl TablePlan {
     /// Whether all rows of a key go to one partition, however many they are.
     #[doc(hidden)]
     pub fn is_hashed(&self) -> bool {
-        matches!(self.stage.partitioner, Partitioner::Hash)
+        matches!(self.stage.partitioner, Partitioner::Hash | Partitioner::Bucketed)
     }
 
     /// Whether splits need the result of [`bounds`](Self::bounds).
@@ -132,6 +135,11 @@ impl TablePlan {
                 stage.files().try_for_each(|source| source.save_bad_rows(out))
             };
             staging.save_bad_rows(self.paths(), save)?;
+        }
+        for side in &mut self.stage.sides {
+            if let StageSource::Files(source) = &mut side.source {
+                source.save_findings_in(staging.attempts());
+            }
         }
         self.stage.sink = StageSink::Files(output);
         Ok(())

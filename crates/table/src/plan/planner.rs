@@ -101,6 +101,7 @@ impl Planned {
         let schemas = inputs.each_ref().map(|input| input.source.schema());
         let (columns, keys, key_columns) = JoinColumns::new(schemas, options, &exceeds_int64)?;
         let bytes = inputs.each_ref().map(|input| total_bytes(&input.pieces));
+        let were_asked_for = partitions.is_some();
         let partitions = choose_partitions(partitions, bytes[0].saturating_add(bytes[1]))?;
         let small_side = usize::from(bytes[1] <= bytes[0]);
         // No one probe can tell that a broadcast row has no partner anywhere.
@@ -111,13 +112,18 @@ impl Planned {
             Partitioner::Hash
         };
         let sides = inputs.into_iter().zip(key_columns).collect();
-        Ok(Self::new(sides, keys, partitioner, partitions, Operator::Join(columns)))
+        let mut planned = Self::new(sides, keys, partitioner, partitions, Operator::Join(columns));
+        if planned.plan.broadcast_side().is_none() {
+            planned.plan.stage.skip_exchange_if_bucketed(bytes, were_asked_for);
+        }
+        Ok(planned)
     }
 
     /// Whether the exchange has so many partitions that it should be [fitted](Self::fit_to) to its cluster.
     #[doc(hidden)]
     pub fn wants_bins(&self) -> bool {
-        self.plan.partitions() > MAX_UNBINNED_PARTITIONS && self.plan.broadcast_side().is_none()
+        let has_exchange = self.plan.broadcast_side().is_none() && !self.plan.is_bucketed();
+        has_exchange && self.plan.partitions() > MAX_UNBINNED_PARTITIONS
     }
 
     /// Chooses the bins and the batches of an exchange of files, and joins pieces that are small for
@@ -136,7 +142,7 @@ impl Planned {
     }
 
     /// Takes each input with its key columns.
-    fn new(
+    pub(super) fn new(
         inputs: Vec<(StageInput, Vec<usize>)>,
         keys: Keys,
         partitioner: Partitioner,

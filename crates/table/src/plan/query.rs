@@ -1,6 +1,7 @@
 //! What a user asks of tables, before any file is read.
 
 use super::planner::Planned;
+use crate::error::malformed;
 use crate::{Format, Input, MergeOptions, Result, Table};
 
 /// A job before it is planned.
@@ -17,29 +18,49 @@ pub enum Query {
 impl Query {
     /// Reads the inputs' footers, and all of their text.
     pub fn plan(self, partitions: Option<u32>, output: Format) -> Result<Planned> {
+        let tables = self.tables();
+        let inputs = tables.iter().map(|(table, keys)| Input::plan(table, keys, output));
+        self.plan_inputs(inputs.collect::<Result<_>>()?, partitions)
+    }
+
+    /// Each side's table, with its keys.
+    pub(super) fn tables(&self) -> Vec<(Table, Vec<String>)> {
         match self {
-            Self::Shuffle(table, on) => {
-                Planned::shuffle(Input::plan(&table, &on, output)?, &on, partitions)
-            }
+            Self::Shuffle(table, on) => vec![(table.clone(), on.clone())],
             Self::Sort(table, by) => {
-                let keys = Vec::from_iter(by.iter().map(|(name, _)| name.clone()));
-                Planned::sort(Input::plan(&table, &keys, output)?, &by, partitions)
+                vec![(table.clone(), by.iter().map(|(name, _)| name.clone()).collect())]
             }
             Self::Merge(tables, options) => {
-                let ([mut left, mut right], keys): (_, (Vec<_>, Vec<_>)) =
-                    (*tables, options.on.iter().cloned().unzip());
+                let [mut left, mut right] = (**tables).clone();
                 left.shared_types = left.types.clone();
                 left.shared_types.retain(|given| right.types.contains(given));
                 right.shared_types = left.shared_types.clone();
-                let sides =
-                    [Input::plan(&left, &keys.0, output)?, Input::plan(&right, &keys.1, output)?];
+                let (left_keys, right_keys) = options.on.iter().cloned().unzip();
+                vec![(left, left_keys), (right, right_keys)]
+            }
+        }
+    }
+
+    /// Takes an input for each of its [tables](Self::tables).
+    pub(super) fn plan_inputs(
+        &self,
+        inputs: Vec<Input>,
+        partitions: Option<u32>,
+    ) -> Result<Planned> {
+        let mut inputs = inputs.into_iter();
+        let mut next = || inputs.next().ok_or_else(malformed);
+        match self {
+            Self::Shuffle(_, on) => Planned::shuffle(next()?, on, partitions),
+            Self::Sort(_, by) => Planned::sort(next()?, by, partitions),
+            Self::Merge(tables, options) => {
+                let sides = [next()?, next()?];
                 let is_known =
                     |name: &str| sides.iter().any(|side| side.source.schema.find(name).is_ok());
-                if let Some((name, _)) = left.types.iter().find(|(name, _)| !is_known(name)) {
+                if let Some((name, _)) = tables[0].types.iter().find(|(name, _)| !is_known(name)) {
                     sides[0].source.schema.find(name)?;
                 }
                 let [left, right] = sides;
-                Planned::merge(left, right, &options, partitions)
+                Planned::merge(left, right, options, partitions)
             }
         }
     }

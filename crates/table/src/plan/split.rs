@@ -5,17 +5,19 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use bytes::Bytes;
 
-use super::TablePlan;
+use super::{Engine, TablePlan};
+use crate::coded::{self, Strings};
 use crate::cut::{batch_bytes, join_slices, overhead_bytes};
 use crate::limits::MAX_READ_BYTES;
 use crate::piece::{NextBatch, most_rows};
 use crate::shard::most_rows_to_scatter;
-use crate::{Piece, Result, Routed, Workspace, workspace};
+use crate::{Format, Piece, Result, Routed, Workspace, workspace};
 
 /// Reads one piece.
 pub struct Splitter {
     plan: Arc<TablePlan>,
     side: usize,
+    strings: Strings,
     workspace: Arc<dyn Workspace>,
     next_read: NextBatch,
     /// The pieces that were joined to the first, and have yet to be opened.
@@ -64,14 +66,31 @@ impl TablePlan {
         piece: &Piece,
         input: Option<Bytes>,
     ) -> Result<Splitter> {
-        self.split_in(workspace::unlimited(), number, piece, input)
+        self.split_in(workspace::unlimited(), Strings::Plain, number, piece, input)
     }
 
-    /// [`split`](Self::split), within a workspace.
+    /// [`split`](Self::split), within a workspace. If the rows go to a [`PartWriter`](crate::PartWriter)
+    /// that has a use for codes, its batches may have columns that are not of their plain type.
     #[doc(hidden)]
-    pub fn split_in(
+    pub fn split_for_parts(
         self: &Arc<Self>,
         workspace: Arc<dyn Workspace>,
+        number: u32,
+        piece: &Piece,
+        input: Option<Bytes>,
+    ) -> Result<Splitter> {
+        // A bin's rows are cut again in steps that do not allow for expanding them.
+        let keeps_codes = self.output().is_some_and(|output| output.format == Format::Parquet)
+            && self.engine == Engine::Cpu
+            && !self.stage.bins.need_dividing();
+        let strings = if keeps_codes { Strings::MayBeCoded } else { Strings::Plain };
+        self.split_in(workspace, strings, number, piece, input)
+    }
+
+    fn split_in(
+        self: &Arc<Self>,
+        workspace: Arc<dyn Workspace>,
+        strings: Strings,
         number: u32,
         piece: &Piece,
         input: Option<Bytes>,
@@ -82,9 +101,11 @@ impl TablePlan {
         Ok(Splitter {
             plan: self.clone(),
             side,
+            strings,
             next_read: source.read(
                 piece,
                 &input,
+                strings,
                 self.stage.bins.batch_bytes(),
                 workspace.clone(),
             )?,
@@ -128,7 +149,9 @@ impl Splitter {
             batch = batch.slice(0, most);
         }
         let stage = &self.plan.stage;
-        let key_values = stage.keys.extract(&batch, &stage.side(self.side)?.key_columns)?;
+        let key_columns = &stage.side(self.side)?.key_columns;
+        let batch = coded::expand_where(batch, |column, _| key_columns.contains(&column))?;
+        let key_values = stage.keys.extract(&batch, key_columns)?;
         let partitions = self.plan.partitions();
         let route = stage.partitioner.route(
             &stage.keys,
@@ -170,6 +193,7 @@ impl Splitter {
             self.next_read = source.read(
                 &next,
                 &self.bounds,
+                self.strings,
                 stage.bins.batch_bytes(),
                 self.workspace.clone(),
             )?;

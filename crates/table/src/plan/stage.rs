@@ -6,6 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::bins::Bins;
+use crate::coded::Strings;
 use crate::error::malformed;
 use crate::keys::Keys;
 use crate::limits::MIN_BATCH_BYTES;
@@ -20,7 +21,7 @@ use crate::{OutputPlan, Piece, Result, Source, TableSchema, Workspace, held};
 /// | --- | --- | --- |
 /// | Shuffle | Hash | Concatenate |
 /// | Sort | Range | Sort |
-/// | Merge | Hash, or broadcast | Join |
+/// | Merge | Hash, broadcast or bucketed | Join |
 #[derive(Serialize, Deserialize)]
 pub struct Stage {
     /// One, or a merge's left and right. Their pieces are numbered in this order.
@@ -62,6 +63,11 @@ pub enum StageSink {
 impl Stage {
     pub fn side(&self, side: usize) -> Result<&Side> {
         self.sides.get(side).ok_or_else(malformed)
+    }
+
+    pub fn set_partitions(&mut self, partitions: u32) {
+        self.partitions = partitions;
+        self.bins = Bins::one_for_each(partitions);
     }
 
     /// The sides that are read from files.
@@ -118,14 +124,16 @@ impl StageSource {
         &self,
         piece: &Piece,
         input: &Bytes,
+        strings: Strings,
         batch_bytes: u64,
         workspace: Arc<dyn Workspace>,
     ) -> Result<NextBatch> {
         match self {
             Self::Files(source) => {
-                let mut batches = source.read_columns(
+                let mut batches = source.read_as(
                     piece,
                     source.schema.plain().clone(),
+                    strings,
                     batch_bytes,
                     workspace,
                 )?;

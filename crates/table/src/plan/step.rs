@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Piece;
 use crate::piece::total_bytes;
+use crate::{Piece, ScanTask};
 
 /// What one task of a table job does. It travels as the task's arguments.
 #[doc(hidden)]
@@ -26,24 +26,32 @@ pub enum Step {
     Report,
     /// Counts the broadcast rows that no probe has matched. Its inputs are the loads, then the probes.
     Tally { loads: usize },
+    /// Joins a part's rows among the pieces of each bucketed side, and writes the part.
+    Join { part: u32, pieces: [Vec<Piece>; 2] },
+    /// Reads text for the planner.
+    Scan(Box<ScanTask>),
 }
 
 impl Step {
     /// The names that every worker offers as functions. They are also the phases that users see.
-    pub const NAMES: [&str; 8] =
-        ["split", "assemble", "sample", "bounds", "load", "probe", "report", "tally"];
+    pub const NAMES: [&str; 10] = [
+        "split", "assemble", "sample", "bounds", "load", "probe", "report", "tally", "join", "scan",
+    ];
 
     /// How much of the input it reads. A sort's sample of the keys does not count as a pass.
     pub fn input_bytes(&self) -> u64 {
         match self {
             Self::Split(piece) | Self::Load(piece) => piece.bytes(),
             Self::Probe { pieces, .. } => total_bytes(pieces),
+            Self::Join { pieces: [left, right], .. } => {
+                total_bytes(left).saturating_add(total_bytes(right))
+            }
             _ => 0,
         }
     }
 
     pub fn name(&self) -> &'static str {
-        let [split, assemble, sample, bounds, load, probe, report, tally] = Self::NAMES;
+        let [split, assemble, sample, bounds, load, probe, report, tally, join, scan] = Self::NAMES;
         match self {
             Self::Split(_) => split,
             Self::Assemble => assemble,
@@ -53,6 +61,8 @@ impl Step {
             Self::Probe { .. } => probe,
             Self::Report => report,
             Self::Tally { .. } => tally,
+            Self::Join { .. } => join,
+            Self::Scan(_) => scan,
         }
     }
 }

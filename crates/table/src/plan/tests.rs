@@ -149,6 +149,29 @@ fn sorts_and_joins_that_do_not_fit_give_the_same_bytes() {
     }
 }
 
+#[test]
+fn a_small_left_side_is_indexed_and_needs_no_scratch_for_a_right_that_does_not_fit() {
+    for (seed, how) in (0..).zip([How::Inner, How::Left, How::Right, How::Outer]) {
+        let folder = tempfile::tempdir().unwrap();
+        let plan = || {
+            let random = &mut fastrand::Rng::with_seed(seed);
+            let mut side =
+                |name, files, common| input(&folder.path().join(name), random, files, common);
+            let mut options = MergeOptions::on(&["key"]);
+            options.how = how;
+            Planned::merge(side("left", 2, 2), side("right", 40, 1), &options, Some(1)).unwrap()
+        };
+        // The right side takes about 10 MB to index.
+        let [in_buckets, in_steps, at_once] = [100_000, 4_000_000, usize::MAX]
+            .map(|memory| run(plan(), &folder.path().join("out"), Format::Parquet, memory));
+        assert!(in_buckets.2 > 0 && in_buckets.1.rows[1] > 8000, "{how:?} tests nothing");
+        for (bytes, counts, kept) in [in_steps, at_once] {
+            assert_eq!((counts, kept), (in_buckets.1, 0), "{how:?}");
+            assert!(bytes == in_buckets.0, "{how:?}");
+        }
+    }
+}
+
 /// Each partition's rows, and how much went to scratch on their way from the bins.
 fn partitions(Planned { plan, pieces, .. }: Planned, memory: usize) -> (Vec<RecordBatch>, usize) {
     let plan = Arc::new(plan);

@@ -2,62 +2,16 @@
 
 use std::sync::Arc;
 
-use arrow_array::{
-    ArrayRef, BooleanArray, LargeBinaryArray, LargeStringArray, NullArray, RecordBatch,
-    RecordBatchOptions, make_array,
-};
-use arrow_buffer::{
-    ArrowNativeType, BooleanBufferBuilder, Buffer, MutableBuffer, NullBuffer, OffsetBuffer,
-};
+use arrow_array::{ArrayRef, BooleanArray, NullArray, RecordBatch, make_array};
+use arrow_buffer::{ArrowNativeType, Buffer, MutableBuffer};
 use arrow_data::ArrayData;
 use arrow_schema::{DataType, SchemaRef};
 use bytes::Bytes;
 
-use super::layout::{Descriptor, Layout, padded, signed};
-use super::nested;
-use crate::{Error, ErrorKind, Result};
-
-/// One column of one shard, or one node of a nested column.
-#[derive(Clone, Copy)]
-pub(super) struct Part<'a> {
-    pub shard: &'a Bytes,
-    /// For a node, its values.
-    pub rows: usize,
-    pub length_width: usize,
-    validity: &'a [u8],
-    pub values: &'a [u8],
-    pub data: &'a [u8],
-}
-
-impl<'a> Part<'a> {
-    /// Takes its sections off the front of `rest`, which lies in `shard`.
-    pub fn take(
-        shard: &'a Bytes,
-        rest: &mut &'a [u8],
-        descriptor: Descriptor,
-        layout: Layout,
-        rows: usize,
-    ) -> Option<Self> {
-        let [validity, values, data] =
-            descriptor.sections(layout, rows).map(|len| rest.split_off(..padded(len))?.get(..len));
-        let length_width = descriptor.length_width;
-        let sound = match layout {
-            Layout::Varying => [1, 4, 8].contains(&length_width),
-            Layout::Fixed(width @ (4 | 8)) => {
-                [0, 1, 2, 4].contains(&length_width) && length_width < width
-            }
-            _ => length_width == 0,
-        };
-        sound.then_some(Self {
-            shard,
-            rows,
-            length_width,
-            validity: validity?,
-            values: values?,
-            data: data?,
-        })
-    }
-}
+use super::layout::{CODED, Descriptor, Layout, signed};
+use super::part::{Part, bits, damaged, nulls, offsets, strings};
+use super::{codes, nested};
+use crate::{Result, coded};
 
 struct Cursor<'a> {
     shard: &'a Bytes,
@@ -86,6 +40,11 @@ impl<'a> Cursor<'a> {
 
 /// The rows of the shards, in order, as one batch of the plain `schema`.
 pub fn gather(schema: &SchemaRef, shards: &[Bytes]) -> Result<RecordBatch> {
+    Ok(coded::expand_where(gather_coded(schema, shards)?, |_, _| true)?)
+}
+
+/// The same, where a column is coded if any shard has it so.
+pub fn gather_coded(schema: &SchemaRef, shards: &[Bytes]) -> Result<RecordBatch> {
     let cursors = shards.iter().map(|shard| Cursor::new(shard, schema.fields().len()));
     let mut cursors = cursors.collect::<Option<Vec<_>>>().ok_or_else(damaged)?;
     let rows = cursors.iter().map(|cursor| cursor.rows).sum();
@@ -99,12 +58,7 @@ pub fn gather(schema: &SchemaRef, shards: &[Bytes]) -> Result<RecordBatch> {
     if cursors.iter().any(|cursor| !cursor.rest.is_empty()) {
         return Err(damaged());
     }
-    let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
-}
-
-pub(super) fn damaged() -> Error {
-    ErrorKind::Internal.says("a shard was damaged on its way")
+    Ok(coded::batch(schema, columns, rows)?)
 }
 
 pub(super) fn column(
@@ -130,21 +84,17 @@ pub(super) fn column(
             let array = ArrayData::builder(data_type.clone()).len(rows).nulls(nulls(parts, rows));
             make_array(array.align_buffers(true).add_buffer(values).build()?)
         }
-        Layout::Varying => {
-            let (offsets, data) = (offsets(parts, rows)?, joined(parts, |part| part.data));
-            let nulls = nulls(parts, rows);
-            match data_type {
-                DataType::LargeUtf8 => Arc::new(LargeStringArray::try_new(offsets, data, nulls)?),
-                _ => Arc::new(LargeBinaryArray::try_new(offsets, data, nulls)?),
-            }
+        Layout::Varying if parts.iter().any(|part| part.length_width == CODED) => {
+            codes::gather(data_type, parts, rows)?
         }
+        Layout::Varying => strings(
+            data_type,
+            offsets(parts, rows)?,
+            joined(parts, |part| part.data),
+            nulls(parts, rows),
+        )?,
         Layout::Nested => nested::gather(data_type, parts)?,
     })
-}
-
-pub(super) fn nulls(parts: &[Part<'_>], rows: usize) -> Option<NullBuffer> {
-    let has_nulls = parts.iter().any(|part| !part.validity.is_empty());
-    has_nulls.then(|| NullBuffer::new(bits(parts, rows, |part| part.validity).finish()))
 }
 
 fn widened<const N: usize, T: ArrowNativeType>(
@@ -172,22 +122,6 @@ fn widened<const N: usize, T: ArrowNativeType>(
     Buffer::from_vec(values)
 }
 
-/// A missing bitmap is all ones.
-fn bits<'a>(
-    parts: &[Part<'a>],
-    rows: usize,
-    section: impl Fn(&Part<'a>) -> &'a [u8],
-) -> BooleanBufferBuilder {
-    let mut bits = BooleanBufferBuilder::new(rows);
-    for part in parts {
-        match section(part) {
-            [] => bits.append_n(part.rows, true),
-            packed => bits.append_packed_range(0..part.rows, packed),
-        }
-    }
-    bits
-}
-
 fn joined<'a>(parts: &[Part<'a>], section: impl Fn(&Part<'a>) -> &'a [u8]) -> Buffer {
     if let [part] = parts {
         return part.shard.slice_ref(section(part)).into();
@@ -196,29 +130,4 @@ fn joined<'a>(parts: &[Part<'a>], section: impl Fn(&Part<'a>) -> &'a [u8]) -> Bu
         MutableBuffer::with_capacity(parts.iter().map(|part| section(part).len()).sum());
     parts.iter().for_each(|part| bytes.extend_from_slice(section(part)));
     bytes.into()
-}
-
-fn offsets(parts: &[Part<'_>], rows: usize) -> Result<OffsetBuffer<i64>> {
-    fn add<const N: usize>(lengths: &[u8], offsets: &mut Vec<i64>, end: &mut u64) {
-        offsets.extend(lengths.as_chunks::<N>().0.iter().map(|length| {
-            let mut wide = [0; 8];
-            wide[..N].copy_from_slice(length);
-            *end = end.saturating_add(u64::from_le_bytes(wide));
-            end.cast_signed()
-        }));
-    }
-    let (mut offsets, mut end) = (Vec::with_capacity(rows + 1), 0);
-    offsets.push(0);
-    for part in parts {
-        let due = end + part.data.len() as u64;
-        match part.length_width {
-            1 => add::<1>(part.values, &mut offsets, &mut end),
-            4 => add::<4>(part.values, &mut offsets, &mut end),
-            _ => add::<8>(part.values, &mut offsets, &mut end),
-        }
-        if end != due {
-            return Err(damaged());
-        }
-    }
-    Ok(OffsetBuffer::new(offsets.into()))
 }

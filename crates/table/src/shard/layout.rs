@@ -42,6 +42,9 @@ impl Layout {
     }
 }
 
+/// The `length_width` of a varying column that has [codes](super::codes) in place of lengths.
+pub(super) const CODED: usize = 0x7f;
+
 /// How one column of one shard is stored.
 #[derive(Clone, Copy, Default)]
 pub struct Descriptor {
@@ -73,6 +76,7 @@ impl Descriptor {
             Layout::Null | Layout::Nested => 0,
             Layout::Bits => rows.div_ceil(8),
             Layout::Fixed(width) if self.length_width == 0 => rows * width,
+            Layout::Varying if self.length_width == CODED => rows,
             Layout::Fixed(_) | Layout::Varying => rows * self.length_width,
         };
         [usize::from(self.has_validity) * rows.div_ceil(8), values, self.data_bytes]

@@ -3,19 +3,22 @@
 //! Sizes are found first, so values go straight to their place in the buffers that are sent.
 
 use std::cell::{Cell, OnceCell};
+use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_buffer::BooleanBuffer;
 use overhand_buffer::BufferMut;
 
+use super::codes::dictionary_for_shards;
 use super::fill::{carve, carve_padded, copy_front};
 use super::layout::{
-    Descriptor, Layout, fixed_values, grouped, has_validity, length_width, may_narrow, signed,
-    varying_parts,
+    CODED, Descriptor, Layout, fixed_values, grouped, has_validity, length_width, may_narrow,
+    signed, varying_parts,
 };
 use super::nested::{self, Spans};
 use super::parcel::{Parcel, Shard};
 use crate::Result;
+use crate::coded::{as_coded, expand};
 use crate::hash::prefetch_after;
 
 /// Where each row goes. A slot is a partition that has rows in this batch.
@@ -64,8 +67,10 @@ impl Routes {
 }
 
 /// A column, measured.
-struct Column<'a> {
-    array: &'a ArrayRef,
+struct Column {
+    array: ArrayRef,
+    /// If it is coded, and so has its codes in `array`.
+    dictionary: Option<Vec<u8>>,
     layout: Layout,
     /// One for each slot.
     descriptors: Vec<Descriptor>,
@@ -80,15 +85,19 @@ pub fn scatter(
     partition_of: Vec<u32>,
     group_of: &[u32],
 ) -> Result<Vec<Parcel>> {
-    scatter_as(batch, partition_of, group_of, true)
+    scatter_with(batch, partition_of, group_of, true, &mut |_, _| None)
 }
 
+/// May give the buffer for a group's frame, of exactly the given length. The others come from the pool.
+pub type Allocate<'a> = &'a mut dyn FnMut(u32, usize) -> Option<BufferMut>;
+
 /// With `narrow`, small integers take fewer bytes. Fresh memory costs more than finding them does.
-pub fn scatter_as(
+pub fn scatter_with(
     batch: &RecordBatch,
     partition_of: Vec<u32>,
     group_of: &[u32],
     narrow: bool,
+    allocate: Allocate<'_>,
 ) -> Result<Vec<Parcel>> {
     let routes = Routes::new(partition_of, group_of.len());
     let columns = batch.columns().iter().map(|array| measure(array, &routes, narrow));
@@ -102,9 +111,11 @@ pub fn scatter_as(
         )
     });
     let groups = grouped(shards, group_of);
-    let sizes =
-        groups.values().map(|shards| shards.iter().map(|(_, shard)| shard.bytes as usize).sum());
-    let mut buffers = sizes.map(BufferMut::new).collect::<Result<Vec<_>, _>>()?;
+    let buffers = groups.iter().map(|(group, shards)| {
+        let len = shards.iter().map(|(_, shard)| shard.bytes as usize).sum();
+        allocate(*group, len).map_or_else(|| BufferMut::new(len), Ok)
+    });
+    let mut buffers = buffers.collect::<Result<Vec<_>, _>>()?;
 
     let mut unwritten: Vec<&mut [u8]> = routes.slots.iter().map(|_| &mut [][..]).collect();
     for (shards, buffer) in groups.values().zip(&mut buffers) {
@@ -140,7 +151,23 @@ fn narrowest<const N: usize>(values: &[u8]) -> usize {
     [1, 2].into_iter().find(|width| bits >> (8 * width - 1) == 0).unwrap_or(4)
 }
 
-fn measure<'a>(array: &'a ArrayRef, routes: &Routes, narrow: bool) -> Result<Column<'a>> {
+fn measure(array: &ArrayRef, routes: &Routes, narrow: bool) -> Result<Column> {
+    if let Some(coded) = as_coded(array)
+        && let Some(dictionary) = dictionary_for_shards(coded, routes.slots.len())
+    {
+        let descriptor = Descriptor {
+            has_validity: coded.null_count() > 0,
+            length_width: CODED,
+            data_bytes: dictionary.len(),
+        };
+        return Ok(Column {
+            array: Arc::new(coded.keys().clone()),
+            dictionary: Some(dictionary),
+            layout: Layout::Varying,
+            descriptors: vec![descriptor; routes.slots.len()],
+        });
+    }
+    let array = &expand(array)?;
     let layout = Layout::of(array.data_type());
     let has_validity = has_validity(array);
     let mut descriptors =
@@ -166,10 +193,10 @@ fn measure<'a>(array: &'a ArrayRef, routes: &Routes, narrow: bool) -> Result<Col
             descriptor.data_bytes = bytes;
         }
     }
-    Ok(Column { array, layout, descriptors })
+    Ok(Column { array: array.clone(), dictionary: None, layout, descriptors })
 }
 
-fn write(column: &Column<'_>, routes: &Routes, unwritten: &mut [&mut [u8]]) -> Result<()> {
+fn write(column: &Column, routes: &Routes, unwritten: &mut [&mut [u8]]) -> Result<()> {
     let [validity, values, data] = [0, 1, 2].map(|section| {
         let slots = unwritten.iter_mut().zip(&column.descriptors).zip(&routes.slots);
         Vec::from_iter(slots.map(|((rest, descriptor), (_, rows))| {
@@ -180,13 +207,18 @@ fn write(column: &Column<'_>, routes: &Routes, unwritten: &mut [&mut [u8]]) -> R
     if let Some(nulls) = column.array.nulls().filter(|_| descriptor.has_validity) {
         write_bits(nulls.inner(), routes, validity);
     }
+    if let Some(dictionary) = &column.dictionary {
+        write_fixed::<4, 1>(&fixed_values(&column.array, 4), routes, values);
+        data.into_iter().for_each(|data| data.copy_from_slice(dictionary));
+        return Ok(());
+    }
     match column.layout {
         Layout::Null => {}
         Layout::Bits => {
-            write_bits(arrow_array::cast::as_boolean_array(column.array).values(), routes, values)
+            write_bits(arrow_array::cast::as_boolean_array(&column.array).values(), routes, values)
         }
         Layout::Fixed(width) => {
-            let source = &fixed_values(column.array, width);
+            let source = &fixed_values(&column.array, width);
             match (width, descriptor.length_width) {
                 (1, _) => write_fixed::<1, 1>(source, routes, values),
                 (2, _) => write_fixed::<2, 2>(source, routes, values),
@@ -202,11 +234,11 @@ fn write(column: &Column<'_>, routes: &Routes, unwritten: &mut [&mut [u8]]) -> R
             }
         }
         Layout::Varying => match descriptor.length_width {
-            1 => write_varying::<1>(column.array, routes, values, data),
-            4 => write_varying::<4>(column.array, routes, values, data),
-            _ => write_varying::<8>(column.array, routes, values, data),
+            1 => write_varying::<1>(&column.array, routes, values, data),
+            4 => write_varying::<4>(&column.array, routes, values, data),
+            _ => write_varying::<8>(&column.array, routes, values, data),
         },
-        Layout::Nested => nested::write(column.array, routes.spans(), data)?,
+        Layout::Nested => nested::write(&column.array, routes.spans(), data)?,
     }
     Ok(())
 }

@@ -51,7 +51,7 @@ pub fn names_in(folder: &Path) -> impl Iterator<Item = String> + use<> {
 }
 
 /// One version of a file. A job reads the version that it was planned on, or fails.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoredFile {
     pub path: PathBuf,
     version: Version,
@@ -64,6 +64,10 @@ impl StoredFile {
             Entry::File(version) => Ok(Self { path: path.to_owned(), version }),
             _ => Err(ErrorKind::InputMissing.at(path, "is not a file")),
         }
+    }
+
+    pub fn len(&self) -> u64 {
+        self.version.len
     }
 
     /// Fails if the file is no longer of this version.

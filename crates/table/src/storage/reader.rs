@@ -4,6 +4,7 @@ use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use overhand_buffer::BufferMut;
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 
@@ -113,9 +114,9 @@ impl ChunkReader for FileReader {
         if start.saturating_add(len as u64) > self.len {
             return Err(ParquetError::EOF("it ends too soon".to_owned()));
         }
-        let mut bytes = vec![0; len];
+        let mut bytes = BufferMut::new(len).map_err(io::Error::other)?;
         self.at(start).read_exact(&mut bytes)?;
-        Ok(bytes.into())
+        Ok(bytes.freeze())
     }
 }
 

@@ -100,6 +100,10 @@ pub struct Task {
 }
 
 impl Task {
+    pub fn has_one_active_dependant(&self) -> bool {
+        self.active_dependants == 1
+    }
+
     /// Whether its client or an active dependant wants its result.
     pub fn is_wanted(&self) -> bool {
         self.keep != Keep::Nothing || self.active_dependants > 0

@@ -17,6 +17,9 @@ fn is_current(graph: &TaskGraph, entry: &Entry) -> bool {
     matches!(state, Some(State::Queued { ticket, .. }) if *ticket == entry.ticket)
 }
 
+/// A smaller input is fetched in about the time that it takes to start a task.
+const LARGE_INPUT_BYTES: u64 = 1 << 20;
+
 fn is_in_exchange(role: Role) -> bool {
     matches!(role, Role::Split { .. } | Role::Assemble { .. })
 }
@@ -42,7 +45,10 @@ impl Job {
             Role::Assemble { exchange, partition } => self.exchanges[exchange.index()]
                 .owner(partition)
                 .map_or(Place::Anywhere, Place::Only),
-            // All of a sort's splits share one small input, which must not draw them to one worker.
+            Role::Split { .. } if task.deps.iter().any(|dep| self.is_held_piece(*dep)) => {
+                self.nearest(bytes_by_holder, &kind, cluster).map_or(Place::Anywhere, Place::Near)
+            }
+            // All of a sort's splits share one input, which must not draw them to one worker.
             Role::Split { exchange, piece } => {
                 let keeper = self.exchanges[exchange.index()].keeper(piece);
                 keeper.filter(|id| stays(*id, cluster)).map_or(Place::Anywhere, Place::Only)
@@ -62,6 +68,13 @@ impl Job {
             cluster
                 .wake_one(|worker| worker.can_start(&kind) && self.members.is_ready(worker.id()));
         }
+    }
+
+    /// Whether a split's input is worth going to: it is large, and no other task waits to use it.
+    fn is_held_piece(&self, input: TaskId) -> bool {
+        let input = &self.graph[input];
+        input.has_one_active_dependant()
+            && matches!(input.state, State::Held { bytes, .. } if bytes >= LARGE_INPUT_BYTES)
     }
 
     /// A piece that has been delivered before comes after all other work, and the longest ago first.

@@ -119,6 +119,7 @@ impl Job {
         };
         let (role, keep, kind) = (task.role, task.keep, task.kind);
         if let Outcome::Stored { .. }
+        | Outcome::Receipt(_)
         | Outcome::Sent { copy: KeptCopy::None | KeptCopy::Made, .. } = outcome
         {
             self.input_bytes_read = self.input_bytes_read.saturating_add(task.input_bytes);

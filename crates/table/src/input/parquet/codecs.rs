@@ -1,9 +1,11 @@
-//! Decompresses a page that is too large for memory, a little at a time.
+//! Decompresses pages, and those that are too large for memory a little at a time.
 //!
 //! Parquet uses the bare forms of Snappy and LZ4, which their libraries only decompress all at once.
 
 use std::io::{BufRead, Read};
 
+use bytes::Bytes;
+use overhand_buffer::BufferMut;
 use parquet::basic::Compression;
 
 use super::headers::{Header, PageKind};
@@ -51,6 +53,23 @@ pub fn decompress_page(
         decompress(codec, &stored.rest(levels)?, header.bytes - levels, &mut write)?;
     }
     if left > 0 { Err(WRONG_SIZE.into()) } else { Ok(()) }
+}
+
+/// All of a page of Snappy's at once, in a buffer from the pool.
+pub fn from_snappy(header: &Header, stored: &Bytes) -> Decoded<Bytes> {
+    let levels = match header.kind {
+        PageKind::V2 { is_compressed: false, .. } => return Ok(stored.clone()),
+        PageKind::V2 { level_bytes, .. } => (level_bytes[0] + level_bytes[1]) as usize,
+        _ => 0,
+    };
+    let mut page = BufferMut::new(header.bytes as usize)?;
+    let (stored_levels, block) = stored.split_at_checked(levels).ok_or(WRONG_SIZE)?;
+    let (own_levels, values) = page.split_at_mut_checked(levels).ok_or(WRONG_SIZE)?;
+    own_levels.copy_from_slice(stored_levels);
+    if !values.is_empty() && snap::raw::Decoder::new().decompress(block, values)? != values.len() {
+        return Err(WRONG_SIZE.into());
+    }
+    Ok(page.freeze())
 }
 
 /// The result is said to have so many `bytes`.

@@ -2,7 +2,9 @@
 
 mod calendar;
 mod codecs;
+mod decoder;
 mod entries;
+mod fixed_lists;
 mod footer;
 mod headers;
 mod levels;
@@ -32,14 +34,16 @@ use parquet::file::metadata::RowGroupMetaData;
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use self::calendar::LegacyCalendar;
+use self::decoder::Selection;
 use self::entries::Chunk;
 use self::footer::{Footer, RowCount};
 use self::headers::PageKind;
 use self::pages::{Pages, dictionary_strings};
-use self::row_group::{RowGroupReader, Selection};
+use self::row_group::RowGroupReader;
 use self::sizes::{Sample, decoded_bytes, needs_sample};
 pub use self::times::TimeChoices;
 use self::times::{Int96, TimeMender, declared_schema};
+use crate::coded::Strings;
 use crate::error::{decoding, decoding_as};
 use crate::limits::{MAX_CATEGORY_BYTES, MAX_NESTING, SAMPLED_ROW_GROUPS};
 use crate::piece::{BatchSize, NextRows, Rows, Unit};
@@ -233,6 +237,7 @@ impl ParquetFile {
         columns: &[usize],
         size: BatchSize,
         choices: TimeChoices<'_>,
+        strings: Strings,
         workspace: Arc<dyn Workspace>,
     ) -> Result<NextRows> {
         let mut calendar = self.calendar.clone();
@@ -245,6 +250,8 @@ impl ParquetFile {
         let is_wanted =
             |leaf: &usize| columns.binary_search(&stored.get_column_root_idx(*leaf)).is_ok();
         let leaves = Vec::from_iter((0..stored.num_columns()).filter(is_wanted));
+        let plain =
+            (self.readings.len() == 1 && calendar.is_none()).then(|| self.readings[0].clone());
         let mender = TimeMender {
             path: path.clone(),
             retyped: choices.retyped,
@@ -256,8 +263,17 @@ impl ParquetFile {
         let readings =
             decoding_as("Parquet", &path, || self.readings.iter().map(levels).collect())?;
         let (file, metadata) = (self.file.open()?, self.footer.metadata.clone());
-        let selection =
-            Arc::new(Selection { path, file, metadata, leaves, readings, size, workspace });
+        let selection = Arc::new(Selection {
+            path,
+            file,
+            metadata,
+            leaves,
+            readings,
+            plain,
+            strings,
+            size,
+            workspace,
+        });
         let mut reader: Option<RowGroupReader> = None;
         Ok(Box::new(move || {
             let path = &selection.path;

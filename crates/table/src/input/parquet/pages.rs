@@ -8,7 +8,7 @@ use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 
-use super::codecs::decompress_page;
+use super::codecs::{decompress_page, from_snappy};
 use super::headers::{Header, Headers, PageKind};
 use super::levels::{check_length_counts, max_levels};
 use crate::error::Decoded;
@@ -20,16 +20,17 @@ pub struct Pages {
     peeked: Option<Header>,
     max_levels: [u8; 2],
     reader: SerializedPageReader<FileReader>,
-    /// The parquet crate refuses most pages that Hadoop's LZ4 has cut into several blocks, so it is
-    /// told that such a chunk is not compressed.
-    has_older_lz4: bool,
+    /// For two codecs, the parquet crate is told that the chunk is not compressed. It refuses most pages
+    /// that Hadoop's LZ4 has cut into several blocks. And it would clear a new buffer for each page of
+    /// Snappy, which can take as long as to decompress it.
+    codec: Compression,
 }
 
 impl Pages {
     pub fn of(file: &FileReader, chunk: &ColumnChunkMetaData) -> Result<Self> {
-        let has_older_lz4 = chunk.compression() == Compression::LZ4;
+        let codec = chunk.compression();
         let open = |chunk: &_| SerializedPageReader::new(Arc::new(file.clone()), chunk, 0, None);
-        let reader = if has_older_lz4 {
+        let reader = if matches!(codec, Compression::LZ4 | Compression::SNAPPY) {
             open(&chunk.clone().into_builder().set_compression(Compression::UNCOMPRESSED).build()?)?
         } else {
             open(chunk)?
@@ -39,7 +40,7 @@ impl Pages {
             peeked: None,
             max_levels: max_levels(chunk),
             reader,
-            has_older_lz4,
+            codec,
         })
     }
 
@@ -66,7 +67,9 @@ impl Pages {
         let (Page::DataPage { buf, .. }
         | Page::DataPageV2 { buf, .. }
         | Page::DictionaryPage { buf, .. }) = page;
-        if self.has_older_lz4 {
+        if self.codec == Compression::SNAPPY {
+            *buf = from_snappy(header, buf)?;
+        } else if self.codec == Compression::LZ4 {
             let mut plain = Vec::with_capacity(header.bytes as usize);
             let stored = FileReader::in_memory(buf.clone());
             decompress_page(Compression::LZ4, header, &stored, &mut |bytes| {

@@ -1,16 +1,14 @@
 //! Reads one row group: [as it lies](super::metered) while the workspace allows that, and otherwise from
 //! its start again, [measured](super::measured). The rows and the ends of their batches are the same.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use parquet::arrow::FieldLevels;
-use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups};
-use parquet::column::page::{PageIterator, PageReader};
+use parquet::column::page::PageReader;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
+use parquet::file::metadata::RowGroupMetaData;
 
+use super::decoder::{Decoder, OpenChunk, Selection};
 use super::entries::Chunk;
 use super::measured::measure;
 use super::metered::{Meter, MeteredPages};
@@ -18,27 +16,6 @@ use super::pages::Pages;
 use super::release::needs_own_decoder;
 use crate::error::Decoded;
 use crate::piece::BatchSize;
-use crate::storage::FileReader;
-use crate::workspace::Workspace;
-
-/// What is read of each row group of a piece.
-pub struct Selection {
-    pub path: PathBuf,
-    pub file: FileReader,
-    pub metadata: Arc<ParquetMetaData>,
-    /// The places of the chunks in their row group, in order.
-    pub leaves: Vec<usize>,
-    /// The types that they are read in. With two, every row is read in both.
-    pub readings: Vec<FieldLevels>,
-    pub size: BatchSize,
-    pub workspace: Arc<dyn Workspace>,
-}
-
-impl Selection {
-    fn writer(&self) -> &str {
-        self.metadata.file_metadata().created_by().unwrap_or_default()
-    }
-}
 
 pub struct RowGroupReader {
     selection: Arc<Selection>,
@@ -46,9 +23,10 @@ pub struct RowGroupReader {
     /// A batch ends at each multiple of this.
     batch_rows: usize,
     /// One for each reading.
-    readers: Vec<ParquetRecordBatchReader>,
+    decoders: Vec<Decoder>,
     /// `None` once the group has been measured.
     meter: Option<Arc<Meter>>,
+    has_shortcuts: bool,
     /// The latest read, in each reading.
     read: Vec<RecordBatch>,
     rows_read: usize,
@@ -60,35 +38,27 @@ type OpenedChunk = Result<Box<dyn PageReader>, ParquetError>;
 impl RowGroupReader {
     pub fn new(selection: Arc<Selection>, group: RowGroupMetaData) -> Decoded<Self> {
         let rows = usize::try_from(group.num_rows())?;
-        let BatchSize { rows: wanted_rows, bytes } = selection.size;
+        let wanted_rows = selection.size.rows;
         let batch_rows = rows.div_ceil(rows.div_ceil(wanted_rows + wanted_rows / 4).max(1)).max(1);
-        let meter = Meter::new(selection.workspace.clone(), batch_rows as u64, bytes);
+        let has_slips = selection
+            .leaves
+            .iter()
+            .any(|leaf| needs_own_decoder(selection.writer(), group.column(*leaf)));
         let mut reader = Self {
             selection,
             group: Arc::new(group),
             batch_rows,
-            readers: Vec::new(),
-            meter: Some(meter.clone()),
+            decoders: Vec::new(),
+            meter: None,
+            has_shortcuts: false,
             read: Vec::new(),
             rows_read: 0,
             rows_given: 0,
         };
-        let (file, group) = (reader.selection.file.clone(), reader.group.clone());
-        if reader
-            .selection
-            .leaves
-            .iter()
-            .any(|leaf| needs_own_decoder(reader.selection.writer(), group.column(*leaf)))
-        {
+        if has_slips {
             reader.start_measured()?;
-            return Ok(reader);
-        }
-        let open = |leaf| -> OpenedChunk {
-            Ok(Box::new(MeteredPages::new(&file, group.column(leaf), meter.clone())?))
-        };
-        match reader.start(batch_rows, &open) {
-            Err(_) if meter.has_refused() => reader.start_measured()?,
-            started => started?,
+        } else if let Err(error) = reader.start_metered(true) {
+            reader.start_again(error.into())?;
         }
         Ok(reader)
     }
@@ -118,22 +88,54 @@ impl RowGroupReader {
     fn read_more(&mut self) -> Decoded<bool> {
         self.meter.as_ref().inspect(|meter| meter.on_read_started());
         self.read.clear();
-        match self.readers.iter_mut().filter_map(Iterator::next).collect() {
-            Err(_) if self.meter.as_ref().is_some_and(|meter| meter.has_refused()) => {
-                self.start_measured()?;
-                self.read_more()
-            }
-            read => {
-                self.read = read?;
+        match self.decoders.iter_mut().filter_map(|decoder| decoder.next().transpose()).collect() {
+            Ok(read) => {
+                self.read = read;
                 self.rows_read += self.read.first().map_or(0, RecordBatch::num_rows);
                 Ok(!self.read.is_empty())
+            }
+            Err(error) => {
+                self.start_again(error.into())?;
+                self.read_more()
             }
         }
     }
 
+    /// Goes back to the first row, unless an error is surely the file's.
+    fn start_again(&mut self, error: Box<dyn std::error::Error>) -> Decoded<()> {
+        self.decoders.clear();
+        self.rows_read = 0;
+        if self.meter.take().is_some_and(|meter| meter.has_refused()) {
+            self.has_shortcuts = false;
+            return self.start_measured();
+        }
+        if !self.has_shortcuts {
+            return Err(error);
+        }
+        self.start_metered(false).or_else(|error| self.start_again(error.into()))
+    }
+
+    fn start_metered(&mut self, may_take_shortcuts: bool) -> Result<(), ParquetError> {
+        let (selection, group) = (self.selection.clone(), self.group.clone());
+        let Selection { file, workspace, size: BatchSize { bytes, .. }, .. } = &*selection;
+        let meter = Meter::new(workspace.clone(), self.batch_rows as u64, *bytes);
+        self.meter = Some(meter.clone());
+        let open = |leaf| -> OpenedChunk {
+            Ok(Box::new(MeteredPages::new(file, group.column(leaf), meter.clone())?))
+        };
+        self.has_shortcuts = may_take_shortcuts;
+        if may_take_shortcuts
+            && let Some(decoder) =
+                Decoder::with_shortcuts(&selection, &group, self.batch_rows, &open)?
+        {
+            self.decoders = vec![decoder];
+            return Ok(());
+        }
+        self.has_shortcuts = false;
+        self.start(self.batch_rows, &open)
+    }
+
     fn start_measured(&mut self) -> Decoded<()> {
-        self.readers.clear();
-        self.meter = None;
         let (selection, group) = (self.selection.clone(), self.group.clone());
         let Selection { path, file, leaves, size, workspace, .. } = &*selection;
         let chunk = |leaf: &usize| Chunk {
@@ -157,54 +159,9 @@ impl RowGroupReader {
         Ok(self.start(measured.read_rows, &open)?)
     }
 
-    fn start(
-        &mut self,
-        read_rows: usize,
-        open: &dyn Fn(usize) -> OpenedChunk,
-    ) -> Result<(), ParquetError> {
-        let source = PageSource { metadata: &self.selection.metadata, group: &self.group, open };
-        let start = |levels| {
-            ParquetRecordBatchReader::try_new_with_row_groups(levels, &source, read_rows, None)
-        };
-        self.readers = self.selection.readings.iter().map(start).collect::<Result<_, _>>()?;
-        self.rows_read = 0;
+    fn start(&mut self, read_rows: usize, open: OpenChunk<'_>) -> Result<(), ParquetError> {
+        let start = |levels| Decoder::new(&self.selection, levels, &self.group, read_rows, open);
+        self.decoders = self.selection.readings.iter().map(start).collect::<Result<_, _>>()?;
         Ok(())
     }
 }
-
-/// One row group, in the form in which the parquet crate takes pages from its caller.
-struct PageSource<'a> {
-    metadata: &'a ParquetMetaData,
-    group: &'a RowGroupMetaData,
-    open: &'a dyn Fn(usize) -> OpenedChunk,
-}
-
-impl RowGroups for PageSource<'_> {
-    fn num_rows(&self) -> usize {
-        self.group.num_rows() as usize
-    }
-
-    fn column_chunks(&self, leaf: usize) -> Result<Box<dyn PageIterator>, ParquetError> {
-        Ok(Box::new(OneChunk(Some((self.open)(leaf)?))))
-    }
-
-    fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
-        Box::new(std::iter::once(self.group))
-    }
-
-    fn metadata(&self) -> &ParquetMetaData {
-        self.metadata
-    }
-}
-
-struct OneChunk(Option<Box<dyn PageReader>>);
-
-impl Iterator for OneChunk {
-    type Item = OpenedChunk;
-
-    fn next(&mut self) -> Option<OpenedChunk> {
-        self.0.take().map(Ok)
-    }
-}
-
-impl PageIterator for OneChunk {}

@@ -14,6 +14,7 @@ use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, Encoding};
 use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder, WriterVersion};
 
+use crate::coded::{Strings, as_coded, expand};
 use crate::cut::{batch_bytes, join_slices};
 use crate::workspace::unlimited;
 use crate::{Format, Input, Result, Table, TemporaryFile, Workspace};
@@ -78,6 +79,34 @@ fn assert_read_alike(
     assert!(join_slices(&found).unwrap().columns() == table.columns());
     assert!(found.iter().all(|batch| batch_bytes(batch) < 2 << 20));
     tight.files.load(Relaxed) > 0
+}
+
+#[test]
+fn codes_change_no_batch_and_a_reader_that_is_short_of_memory_does_without() {
+    let names = ["", "short", "a name that is a good deal longer"];
+    let column =
+        (0..200_000).map(|row| (row % 11 > 0).then(|| names[row / 7 % (1 + row / 70_000)]));
+    let column: ArrayRef = Arc::new(LargeStringArray::from_iter(column));
+    let table = RecordBatch::try_from_iter([("name", column)]).unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut writer = ArrowWriter::try_new(file.as_file(), table.schema(), None).unwrap();
+    writer.write(&table).unwrap();
+    writer.close().unwrap();
+    let Input { source, pieces } = Input::plan(&file.path().into(), &[], Format::Parquet).unwrap();
+    let due = batches(file.path(), unlimited());
+    for (grants, has_codes) in [(usize::MAX, true), (0, false)] {
+        let workspace = Arc::new(Tight { grants: grants.into(), files: 0.into() });
+        let schema = source.schema.plain().clone();
+        let mut reader =
+            source.read_as(&pieces[0], schema, Strings::MayBeCoded, 1 << 20, workspace).unwrap();
+        let found = Vec::from_iter(std::iter::from_fn(|| reader.next_batch().unwrap()));
+        assert!(found.len() > 1 && found.len() == due.len());
+        for (found, due) in found.iter().zip(&due) {
+            assert_eq!(as_coded(found.column(0)).is_some(), has_codes);
+            assert_eq!(batch_bytes(found), batch_bytes(due));
+            assert!(&expand(found.column(0)).unwrap() == due.column(0));
+        }
+    }
 }
 
 fn table(random: &mut Rng, rows: usize, copies: usize, long_bytes: usize) -> RecordBatch {

@@ -6,6 +6,7 @@ use std::io::{self, Read, Write};
 use std::ops::Range;
 
 use arrow_schema::{DataType, Field, Fields};
+use serde::{Deserialize, Serialize};
 
 use super::column::{Style, misfit, parse_column};
 use super::encoding::decode;
@@ -17,6 +18,7 @@ use crate::input::parse_type;
 use crate::schema::{folded, plain_type};
 use crate::storage::StoredFile;
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct BadRow {
     /// The line that it starts on, counted from 0.
     pub line: u64,

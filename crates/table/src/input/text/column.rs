@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
-use arrow_array::builder::PrimitiveBuilder;
 use arrow_array::types::*;
-use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, LargeStringArray, NullArray};
+use arrow_array::{
+    Array, ArrayRef, ArrowPrimitiveType, LargeStringArray, NullArray, PrimitiveArray,
+};
+use arrow_buffer::{BooleanBufferBuilder, NullBuffer};
 use arrow_cast::cast;
 use arrow_schema::{DataType, TimeUnit};
 
 use super::fault::shown;
-use super::number::normalise;
-use super::time::{DAY_NANOS, moment};
+use super::number::{normalise, short_decimal};
+use super::time::{DAY_NANOS, iso_days, moment};
 
 /// How a column's numbers and dates are written.
 #[derive(Clone, Copy, Default)]
@@ -43,14 +45,20 @@ pub fn parse_column<'a>(
         })?,
         _ if to.is_floating() => each::<Float64Type>(typed, |text| {
             let is_finite = |value: &f64| value.is_finite();
-            text.parse().ok().filter(|_| !comma).filter(is_finite).or_else(|| {
-                let number = normalise(text, comma, plain)?;
-                plain.parse().ok().filter(|value| number.is_word || is_finite(value))
-            })
+            short_decimal(text)
+                .or_else(|| text.parse().ok())
+                .filter(|_| !comma)
+                .filter(is_finite)
+                .or_else(|| {
+                    let number = normalise(text, comma, plain)?;
+                    plain.parse().ok().filter(|value| number.is_word || is_finite(value))
+                })
         })?,
         DataType::Date32 | DataType::Date64 => each::<Date32Type>(typed, |text| {
-            let found = moment(text, day_first).filter(|found| !found.has_zone)?;
-            exactly(found.nanos, DAY_NANOS)?.try_into().ok()
+            iso_days(text).or_else(|| {
+                let found = moment(text, day_first).filter(|found| !found.has_zone)?;
+                exactly(found.nanos, DAY_NANOS)?.try_into().ok()
+            })
         })?,
         DataType::Timestamp(unit, zone) => {
             let nanos = match unit {
@@ -112,13 +120,30 @@ fn each<'a, T: ArrowPrimitiveType>(
     cells: impl ExactSizeIterator<Item = Option<&'a str>>,
     mut parse: impl FnMut(&'a str) -> Option<T::Native>,
 ) -> Result<ArrayRef, usize> {
-    let mut column = PrimitiveBuilder::<T>::with_capacity(cells.len());
-    for (row, cell) in cells.enumerate() {
-        column.append_option(cell.map(|text| parse(text).ok_or(row)).transpose()?);
+    let (mut values, mut nulls) = (Vec::with_capacity(cells.len()), Vec::new());
+    for cell in cells {
+        let row = values.len();
+        values.push(match cell {
+            Some(text) => parse(text).ok_or(row)?,
+            None => {
+                nulls.push(row);
+                T::Native::default()
+            }
+        });
     }
-    Ok(Arc::new(column.finish()))
+    let nulls = null_buffer(values.len(), &nulls);
+    Ok(Arc::new(PrimitiveArray::<T>::new(values.into(), nulls)))
 }
 
+fn null_buffer(rows: usize, nulls: &[usize]) -> Option<NullBuffer> {
+    nulls.first()?;
+    let mut valid = BooleanBufferBuilder::new(rows);
+    valid.append_n(rows, true);
+    nulls.iter().for_each(|row| valid.set_bit(*row, false));
+    Some(NullBuffer::new(valid.finish()))
+}
+
+#[inline]
 pub fn is_null(cell: &str, nulls: &[String]) -> bool {
     if nulls.is_empty() {
         cell.is_empty()

@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use memchr::{memchr, memchr2, memrchr2};
 use serde::{Deserialize, Serialize};
 
-use super::lines::line_len;
+use super::ends::Ends;
 use crate::Quotes;
 use crate::limits::MAX_COLUMNS;
 
@@ -101,7 +101,17 @@ impl Dialect {
         cells: &mut Cells<'a>,
     ) -> Result<usize, String> {
         let (bytes, first) = (text.as_bytes(), cells.len());
+        let mut ends = Ends::new(bytes, self.delimiter, at);
         loop {
+            // Most values are like this, and so have a loop of their own.
+            while bytes.get(at).is_some_and(|byte| *byte > b'"')
+                && let end = ends.next_from(at)
+                && bytes.get(end) == Some(&self.delimiter)
+                && cells.len() - first < MAX_COLUMNS
+            {
+                cells.push(text[at..end].into());
+                at = end + 1;
+            }
             let word = self.skip_spaces(bytes, at);
             if bytes.get(word) == Some(&b'"') && self.quotes != Quotes::None {
                 let advice = "if the file is whole, try --quotes none or --quotes backslash";
@@ -116,12 +126,14 @@ impl Dialect {
                 cells.push(if has_escapes { self.unescaped(value).into() } else { value.into() });
             } else {
                 let start = if self.spaced && cells.len() > first { word.min(at + 1) } else { at };
-                at =
-                    word + bytes[word..].iter().take_while(|byte| !self.ends_value(**byte)).count();
+                at = ends.next_from(word);
                 cells.push(text[start..at].into());
             }
             if bytes.get(at) != Some(&self.delimiter) {
-                return Ok(at + line_len(&bytes[at..]));
+                let ending = &bytes[at..];
+                return Ok(at
+                    + usize::from(!ending.is_empty())
+                    + usize::from(ending.starts_with(b"\r\n")));
             }
             if cells.len() - first > MAX_COLUMNS {
                 return Err(format!("it has more values than the limit of {MAX_COLUMNS} columns"));

@@ -1,10 +1,11 @@
 //! Collects what a column's values allow, and settles on the type that loses nothing.
 
 use arrow_schema::{DataType, TimeUnit};
+use serde::{Deserialize, Serialize};
 
-use super::number::{Number, normalise, survives_as_double};
+use super::number::{Number, normalise, pattern, survives_as_double};
 use super::shown;
-use super::time::moment;
+use super::time::{iso_date, moment};
 use crate::Table;
 use crate::limits::MAX_FOOTER_LINES;
 
@@ -48,19 +49,24 @@ const SHORT_DOTTED: u32 = 1 << 21;
 
 /// After this many values of no type, a chunk's column is not looked at any more.
 const ENOUGH_ODD: u64 = 16;
+/// The years that fit 64 bits as nanoseconds since 1970.
+const YEARS_IN_NANOS: std::ops::Range<u32> = 1678..2262;
 const NULL_WORDS: [&str; 8] = ["na", "n/a", "#n/a", "null", "none", "\\n", "-", "?"];
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Evidence {
     ruled_out: u8,
     seen: u32,
     typed: u64,
     odd: u64,
     pub first_odd: Option<Box<Odd>>,
+    /// A bit for each [`pattern`] that a number has had. Another of the same shows nothing new.
+    #[serde(skip)]
+    patterns: [u64; 4],
 }
 
 /// A value of no type, and where it is.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Odd {
     value: String,
     /// Counted from 0.
@@ -89,37 +95,64 @@ pub fn is_typed(text: &str) -> bool {
 }
 
 impl Evidence {
+    pub fn has_seen_enough(&self) -> bool {
+        self.odd >= ENOUGH_ODD
+    }
+
+    #[inline(always)]
     pub fn add(&mut self, value: &str, line: u64, plain: &mut String) {
-        let text = value.trim_ascii();
-        if self.odd >= ENOUGH_ODD {
+        if self.has_seen_enough() {
             return;
         }
+        let text = value.trim_ascii();
         self.seen |= VALUE;
         // It is null in a column of any type but text.
         if text.is_empty() {
             return;
         }
-        let bytes = text.as_bytes();
-        // Most values of most columns.
-        let fits = if (1..=15).contains(&bytes.len())
-            && bytes[0] != b'0'
-            && bytes.iter().all(u8::is_ascii_digit)
+        if let [b'1'..=b'9', rest @ ..] = text.as_bytes()
+            && rest.len() < 15
+            && rest.iter().all(u8::is_ascii_digit)
         {
             self.seen |= DIGITS;
-            WITH_POINT | WITH_COMMA
-        } else {
-            self.classify(text, plain)
-        };
+            self.ruled_out |= !(WITH_POINT | WITH_COMMA);
+            self.typed += 1;
+            return;
+        }
+        if iso_date(text).is_some_and(|[year, ..]| YEARS_IN_NANOS.contains(&year)) {
+            self.seen |= UNZONED;
+            self.ruled_out |= !(DAY_FIRST | MONTH_FIRST);
+            self.typed += 1;
+            return;
+        }
+        let bit = pattern(text).map(|pattern| (usize::from(pattern / 64), 1 << (pattern % 64)));
+        if bit.is_some_and(|(word, bit)| self.patterns[word] & bit != 0) {
+            self.typed += 1;
+            return;
+        }
+        self.add_new(value, line, bit, plain);
+    }
+
+    /// Takes a value that no shortcut has settled, with the `bit` of its pattern if it has one.
+    #[inline(never)]
+    fn add_new(&mut self, value: &str, line: u64, bit: Option<(usize, u64)>, plain: &mut String) {
+        let fits = self.classify(value.trim_ascii(), plain);
         self.ruled_out |= !fits;
         if fits != 0 {
             self.typed += 1;
+            bit.into_iter().for_each(|(word, bit)| self.patterns[word] |= bit);
         } else {
             self.odd += 1;
             self.first_odd.get_or_insert_with(|| Odd::new(value, line));
         }
     }
 
+    /// The types that a value can have.
     fn classify(&mut self, text: &str, plain: &mut String) -> u8 {
+        // No number starts so, and most times do.
+        if let [b'0'..=b'9', b'0'..=b'9', b'0'..=b'9', b'0'..=b'9', b'-', ..] = text.as_bytes() {
+            return self.time(text);
+        }
         let with_point =
             normalise(text, false, plain).map(|number| self.number(plain, number, POINT_FRACTION));
         let is_alike = !text.bytes().any(|byte| b"., ".contains(&byte));
@@ -134,6 +167,10 @@ impl Evidence {
         if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") {
             return BOOL;
         }
+        self.time(text)
+    }
+
+    fn time(&mut self, text: &str) -> u8 {
         let by_day = moment(text, Some(true));
         let by_month =
             by_day.filter(|found| !found.needs_order).or_else(|| moment(text, Some(false)));
@@ -354,4 +391,41 @@ impl Evidence {
 /// Like `01.50`.
 fn is_padded(plain: &str) -> bool {
     matches!(plain.trim_start_matches('-').as_bytes(), [b'0', b'0'..=b'9', ..])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_shortcuts_show_what_a_full_look_at_each_value_does() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let digits = |random: &mut fastrand::Rng, len| {
+            String::from_iter((0..len).map(|_| if random.bool() { '0' } else { random.digit(10) }))
+        };
+        let (plain, mut by_pattern) = (&mut String::new(), std::collections::HashMap::new());
+        for _ in 0..100_000 {
+            let lengths = [random.usize(..9), random.usize(..9)];
+            let [whole, decimals] = lengths.map(|len| digits(&mut random, len));
+            let text = match random.u8(..5) {
+                0 => format!(
+                    "{:04}-{:02}-{:02}",
+                    random.u32(..3000),
+                    random.u8(..14),
+                    random.u8(..33)
+                ),
+                1 => whole + "0",
+                2 => format!("-{whole}"),
+                3 => format!("-{whole}.{decimals}"),
+                _ => format!("{whole}.{decimals}"),
+            };
+            let (mut quick, mut full) = (Evidence::default(), Evidence::default());
+            quick.add(&text, 0, plain);
+            let shown = (!full.classify(&text, plain), full.seen | VALUE);
+            assert_eq!((quick.ruled_out, quick.seen), shown, "{text}");
+            if let Some(pattern) = pattern(&text) {
+                assert_eq!(*by_pattern.entry(pattern).or_insert(shown), shown, "{text}");
+            }
+        }
+    }
 }

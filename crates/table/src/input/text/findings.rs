@@ -1,6 +1,9 @@
 //! Looks at every row of one chunk of text, and adds up what the chunks show.
 
+use std::borrow::Cow;
 use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
 
 use super::bad_rows::{BadRow, Locator, TypeCheck};
 use super::column::is_null;
@@ -9,6 +12,7 @@ use super::dialect::Dialect;
 use super::encoding::decode;
 use super::evidence::Evidence;
 use super::json::with_stand_ins;
+use super::layout::Head;
 use super::lines::{is_blank, line_len};
 use super::shape::{Shape, Tally};
 use super::{Fault, TextLayout};
@@ -25,7 +29,7 @@ fn is_total(value: &str) -> bool {
 }
 
 /// What was learnt of some chunks. Rows are counted from 0, at the start of the first.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Findings {
     pub cells: Vec<Evidence>,
     pub json: Shape,
@@ -47,6 +51,83 @@ pub struct Findings {
     /// How many rows start as a row of sums does, and the last of them with its first value.
     pub totals: u64,
     pub last_total: Option<(u64, String)>,
+}
+
+impl Head {
+    /// What the first chunk's findings are added to.
+    pub fn findings(&self) -> Findings {
+        Findings {
+            lines: self.titles + self.header_lines.min(1),
+            text_lines: self.titles + self.header_lines,
+            ..Findings::default()
+        }
+    }
+}
+
+/// For each value of a row, whether it is looked at. One with no name may yet get one.
+pub fn inspected_columns(layout: &TextLayout, wanted: &dyn Fn(&str) -> bool) -> Vec<bool> {
+    layout.names.iter().map(|name| name.is_empty() || wanted(name)).collect()
+}
+
+/// Looks at the sound rows of one chunk of delimited text.
+pub struct RowInspector {
+    inspected_columns: Vec<bool>,
+    nulls: Vec<String>,
+    plain: String,
+    found: Findings,
+    decoded_bytes: u64,
+}
+
+impl RowInspector {
+    pub fn new(inspected_columns: Vec<bool>, nulls: Vec<String>) -> Self {
+        let cells = vec![Evidence::default(); inspected_columns.len()];
+        let found = Findings { cells, ..Findings::default() };
+        Self { inspected_columns, nulls, plain: String::new(), found, decoded_bytes: 0 }
+    }
+
+    /// Takes the values of some rows, which are on these `lines`. A column at a time is quicker, since its
+    /// values are alike.
+    pub fn add_values(&mut self, cells: &[Cow<'_, str>], lines: &[u64]) {
+        let width = self.inspected_columns.len().max(1);
+        let columns = self.found.cells.iter_mut().enumerate();
+        for (place, evidence) in columns.filter(|(place, _)| self.inspected_columns[*place]) {
+            let mut bytes = 0;
+            for (row, line) in cells.chunks_exact(width).zip(lines) {
+                let cell = &*row[place];
+                bytes += cell.len() + 4;
+                if !evidence.has_seen_enough() && !is_null(cell, &self.nulls) {
+                    evidence.add(cell, *line, &mut self.plain);
+                }
+            }
+            self.decoded_bytes += bytes as u64;
+        }
+    }
+
+    /// Counts the row that `rows` has just given of `text`, and looks at how it starts.
+    pub fn add_row(&mut self, text: &str, rows: &Rows, cells: &[Cow<'_, str>]) {
+        let (line, found) = (rows.lines - 1, &mut self.found);
+        if text.as_bytes()[rows.start..].starts_with(b"# ") {
+            found.first_comment.get_or_insert(line);
+        }
+        if let Some(first) = cells.iter().find(|cell| !is_blank(cell))
+            && is_total(first)
+        {
+            found.totals += 1;
+            found.last_total = Some((line, first.trim().to_owned()));
+        }
+        found.last_row = Some(line);
+        found.rows += 1;
+    }
+
+    /// Gives the findings once `rows` has ended, with an estimate of their decoded size. It is then
+    /// ready for the next chunk.
+    pub fn finish(&mut self, rows: &Rows) -> (Findings, u64) {
+        let next =
+            Self::new(std::mem::take(&mut self.inspected_columns), std::mem::take(&mut self.nulls));
+        let Self { found, decoded_bytes, .. } = std::mem::replace(self, next);
+        let Rows { lines, empty, headers, first_of_nulls, .. } = *rows;
+        (Findings { lines, empty, headers, first_of_nulls, ..found }, decoded_bytes)
+    }
 }
 
 /// What all chunks of a file are looked at with.
@@ -89,25 +170,15 @@ impl Inspector<'_> {
             locator.advance(text.len());
             found.text_lines = locator.line;
         }
-        found.units.push(Unit {
-            span: offset..offset + bytes.len() as u64,
-            rows: found.rows,
-            bytes: decoded_bytes,
-            held_bytes: 4 * bytes.len() as u64,
-            lines: found.lines,
-            gaps: found.bad_rows.iter().map(|row| row.span.clone()).collect(),
-        });
-        Ok(found)
+        Ok(found.of_chunk(offset..offset + bytes.len() as u64, decoded_bytes))
     }
 
     /// Gives an estimate of the rows' decoded size.
     fn csv(&self, chunk: &mut Chunk<'_>, dialect: &Dialect) -> Result<u64, Fault> {
-        let (names, text) = (&self.layout.names, chunk.text);
-        let wanted =
-            Vec::from_iter(names.iter().map(|name| name.is_empty() || (self.wanted)(name)));
-        let (mut rows, mut cells, mut plain) = (Rows::default(), Vec::new(), String::new());
-        let mut evidence = vec![Evidence::default(); names.len()];
-        let mut bytes = 0;
+        let text = chunk.text;
+        let columns = inspected_columns(self.layout, self.wanted);
+        let mut inspector = RowInspector::new(columns, self.table.nulls.clone());
+        let (mut rows, mut cells) = (Rows::default(), Vec::new());
         let typed = self.typed_columns();
         loop {
             cells.clear();
@@ -118,38 +189,21 @@ impl Inspector<'_> {
                     .and_then(|()| self.check_cells(&cells, &typed)),
                 Err(fault) => Err(fault),
             };
-            let line = rows.lines - 1;
-            if let Err(fault) = outcome {
-                self.reject(chunk, rows.start..rows.at, Fault { line, ..fault })?;
-                continue;
-            }
-            for ((cell, evidence), wanted) in cells.iter().zip(&mut evidence).zip(&wanted) {
-                if *wanted {
-                    bytes += cell.len() as u64 + 4;
-                    if !is_null(cell, &self.table.nulls) {
-                        evidence.add(cell, line, &mut plain);
-                    }
+            match outcome {
+                Ok(()) => {
+                    inspector.add_row(text, &rows, &cells);
+                    inspector.add_values(&cells, &[rows.lines - 1]);
                 }
+                Err(fault) => self.reject(
+                    chunk,
+                    rows.start..rows.at,
+                    Fault { line: rows.lines - 1, ..fault },
+                )?,
             }
-            if text.as_bytes()[rows.start..].starts_with(b"# ") {
-                chunk.found.first_comment.get_or_insert(line);
-            }
-            if let Some(first) = cells.iter().find(|cell| !is_blank(cell))
-                && is_total(first)
-            {
-                chunk.found.totals += 1;
-                chunk.found.last_total = Some((line, first.trim().to_owned()));
-            }
-            chunk.found.last_row = Some(line);
-            chunk.found.rows += 1;
         }
-        let found = &mut chunk.found;
-        found.cells = evidence;
-        found.lines = rows.lines;
-        found.empty = rows.empty;
-        found.headers = rows.headers;
-        found.first_of_nulls = rows.first_of_nulls;
-        Ok(bytes)
+        let (found, decoded_bytes) = inspector.finish(&rows);
+        chunk.found = Findings { bad_rows: std::mem::take(&mut chunk.found.bad_rows), ..found };
+        Ok(decoded_bytes)
     }
 
     /// The places of the columns whose values must be checked against a type.
@@ -160,7 +214,7 @@ impl Inspector<'_> {
 
     fn check_cells(
         &self,
-        cells: &[std::borrow::Cow<'_, str>],
+        cells: &[Cow<'_, str>],
         typed: &[(usize, &arrow_schema::DataType)],
     ) -> Result<(), Fault> {
         let Some(types) = &self.types else { return Ok(()) };
@@ -247,6 +301,19 @@ impl Inspector<'_> {
 }
 
 impl Findings {
+    /// Gives the findings of one chunk its unit.
+    pub fn of_chunk(mut self, span: Range<u64>, decoded_bytes: u64) -> Self {
+        self.units.push(Unit {
+            rows: self.rows,
+            bytes: decoded_bytes,
+            held_bytes: 4 * (span.end - span.start),
+            lines: self.lines,
+            gaps: self.bad_rows.iter().map(|row| row.span.clone()).collect(),
+            span,
+        });
+        self
+    }
+
     /// Adds the findings of the chunk that comes next.
     pub fn add(&mut self, mut later: Self) -> Result<(), Fault> {
         let before = self.lines;

@@ -1,13 +1,15 @@
 //! Reads CSV, TSV and JSON Lines.
 //!
-//! A job's planner reads every such file once, to find its form, its pieces and the types that lose
-//! nothing. Workers then read the pieces with that knowledge, and guess nothing.
+//! A *scan* looks at every value of a file, to find its form, its pieces and the types that lose nothing.
+//! A reader then has that knowledge, and guesses nothing. A reader of a *draft* has only what a sample has
+//! shown, and scans as it reads.
 
 mod bad_rows;
 mod column;
 mod csv;
 mod dialect;
 mod encoding;
+mod ends;
 mod evidence;
 mod fault;
 mod findings;
@@ -17,11 +19,13 @@ mod layout;
 mod lines;
 mod number;
 mod read;
+pub mod saved;
 mod scan;
 mod shape;
 mod sniff;
 mod spelling;
 mod stream;
+mod stretches;
 #[cfg(test)]
 mod tests;
 mod time;
@@ -32,9 +36,11 @@ pub use self::column::{Style, parse_column};
 pub use self::dialect::Dialect;
 use self::fault::Fault;
 pub use self::fault::shown;
+pub use self::findings::Findings;
 pub use self::layout::TextLayout;
 pub use self::number::amount;
-pub use self::read::read;
-pub use self::scan::{Scan, Scanned};
+pub use self::read::{Reporting, read};
+pub use self::scan::{Place, Scan, Scanned};
 pub use self::shape::Shape;
 pub use self::spelling::Spelling;
+pub use self::stretches::Stretches;

@@ -11,9 +11,10 @@ use super::column::{Style, is_null, misfit, parse_column};
 use super::csv::Rows;
 use super::dialect::Dialect;
 use super::encoding::decode;
+use super::findings::{Findings, RowInspector};
 use super::lines::line_len;
 use super::stream::Chunks;
-use super::{Fault, Spelling, TextLayout, json};
+use super::{Fault, Spelling, TextLayout, json, saved};
 use crate::cut::least_bytes;
 use crate::limits::MIN_BATCH_BYTES;
 use crate::piece::{self, NextRows, Piece};
@@ -34,6 +35,25 @@ struct Reader {
     /// How far the text has been read.
     rows: Rows,
     lines_before: u64,
+    draft: Option<DraftScan>,
+}
+
+/// Makes a reader scan what it reads.
+pub struct Reporting {
+    /// For each value of a row, whether it is looked at.
+    pub inspected_columns: Vec<bool>,
+    /// Where the findings are saved, if the job has an output yet.
+    pub path: Option<PathBuf>,
+}
+
+/// What the reader of a draft's piece has found.
+struct DraftScan {
+    path: Option<PathBuf>,
+    inspector: RowInspector,
+    /// Of the chunks before the present one.
+    found: Findings,
+    /// Where that starts.
+    chunk_start: u64,
 }
 
 /// `schema` has plain types, and only columns that the file has.
@@ -43,11 +63,21 @@ pub fn read(
     piece: &Piece,
     schema: SchemaRef,
     batch_rows: usize,
+    reporting: Option<Reporting>,
 ) -> Result<NextRows> {
     let path = file.path.clone();
     let chunks = Chunks::open(file, &layout, piece.unit.span.clone(), &piece.unit.gaps);
-    let chunks = chunks
+    let mut chunks = chunks
         .map_err(|error| ErrorKind::InputDamaged.at(&path, format!("cannot be read: {error}")))?;
+    if reporting.is_some() {
+        chunks = chunks.of_short_rows();
+    }
+    let draft = reporting.map(|Reporting { inspected_columns, path }| DraftScan {
+        path,
+        inspector: RowInspector::new(inspected_columns, spelling.nulls.clone()),
+        found: Findings::default(),
+        chunk_start: chunks.offset,
+    });
     let (text, rows, lines_before) = (String::new(), Rows::default(), piece.lines_before);
     let item_bytes =
         schema.fields().iter().map(|field| widest_item(field.data_type())).max().unwrap_or(0);
@@ -62,10 +92,16 @@ pub fn read(
         text,
         rows,
         lines_before,
+        draft,
     };
     Ok(Box::new(move || {
         let batch =
             reader.next().map_err(|fault| fault.in_file(&reader.path, reader.lines_before))?;
+        if batch.is_none()
+            && let Some(DraftScan { path: Some(path), found, .. }) = &reader.draft
+        {
+            saved::save(path, found)?;
+        }
         Ok(batch.map(|batch| piece::Rows { batch, ends_batch: true }))
     }))
 }
@@ -89,32 +125,52 @@ impl Reader {
                     RecordBatch::try_new_with_options(self.schema.clone(), columns, &options);
                 return batch.map(Some).map_err(|error| Fault::new(0, error));
             }
+            if let Some(draft) =
+                self.draft.as_mut().filter(|draft| draft.chunk_start < self.chunks.offset)
+            {
+                let span = std::mem::replace(&mut draft.chunk_start, self.chunks.offset)
+                    ..self.chunks.offset;
+                let (found, decoded_bytes) = draft.inspector.finish(&self.rows);
+                draft.found.add(found.of_chunk(span, decoded_bytes))?;
+            }
             self.lines_before += std::mem::take(&mut self.rows).lines;
             let chunk = self
                 .chunks
                 .next(self.layout.dialect.as_ref())
                 .map_err(|error| Fault::new(0, error))?;
             let Some(chunk) = chunk else { return Ok(None) };
-            // The planner has seen to it that any wrong byte lies outside the rows.
-            self.text = decode(&chunk, self.layout.encoding()).0.into_owned();
+            let (text, has_wrong_bytes) = decode(&chunk, self.layout.encoding());
+            // After a scan, any wrong byte lies outside the rows.
+            if has_wrong_bytes && self.draft.is_some() {
+                return Err(Fault::new(0, self.layout.wrong_byte()));
+            }
+            self.text = text.into_owned();
         }
     }
 
     fn csv(&mut self, dialect: &Dialect) -> Result<(Vec<ArrayRef>, usize), Fault> {
-        /// Values are listed for a whole batch before they are read.
-        const MOST_CELLS: usize = 1 << 18;
-        let (mut cells, mut lines, width) = (Vec::new(), Vec::new(), self.layout.names.len());
+        /// Values are listed for a whole batch before they are read, and that list should stay in cache.
+        const MOST_CELLS: usize = 1 << 15;
+        let width = self.layout.names.len();
+        let (mut cells, mut lines) = (Vec::with_capacity(MOST_CELLS + width), Vec::new());
         while lines.len() < self.batch_rows
             && (cells.len() < MOST_CELLS || lines.len() < 64)
             && self.rows.next(&self.text, &self.layout, dialect, &mut cells)?
         {
+            if let Some(draft) = &mut self.draft {
+                draft.inspector.add_row(&self.text, &self.rows, &cells[cells.len() - width..]);
+            }
             lines.push(self.rows.lines - 1);
+        }
+        if let Some(draft) = &mut self.draft {
+            draft.inspector.add_values(&cells, &lines);
         }
         let places = HashMap::<&String, usize>::from_iter(self.layout.names.iter().zip(0..));
         let columns = self.schema.fields().iter().filter(|_| !lines.is_empty()).map(|field| {
-            let values = cells.iter().skip(places[field.name()]).step_by(width);
-            let values = values
-                .map(|cell| Some(&**cell).filter(|cell| !is_null(cell, &self.spelling.nulls)));
+            let (place, nulls) = (places[field.name()], &self.spelling.nulls[..]);
+            let values = cells
+                .chunks_exact(width)
+                .map(move |row| Some(&*row[place]).filter(|cell| !is_null(cell, nulls)));
             let style =
                 Style { comma: self.layout.decimal_comma, ..self.spelling.style(field.name()) };
             parse_column(values.clone(), field.data_type(), style).map_err(|row| Fault {

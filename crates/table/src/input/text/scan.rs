@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::Read;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use encoding_rs::{Encoding, UTF_8};
+use serde::{Deserialize, Serialize};
 
 use super::bad_rows::{BadRow, TypeCheck};
 use super::evidence::Evidence;
@@ -17,7 +19,7 @@ use super::unpack::{cause, unpacked};
 use super::{Dialect, Fault, Shape, TextLayout, encoding, shown};
 use crate::input::InputFormat;
 use crate::input::format::{Codec, Content, content_of};
-use crate::limits::MAX_FOOTER_LINES;
+use crate::limits::{MAX_FOOTER_LINES, MAX_SCANNED_BAD_ROWS};
 use crate::piece::Unit;
 use crate::storage::StoredFile;
 use crate::{ErrorKind, Quotes, Result, Table};
@@ -32,12 +34,22 @@ pub struct Scan<'a> {
     pub wanted: &'a (dyn Fn(&str) -> bool + Sync),
     /// The file that has the header, if this one has none.
     pub first_file: Option<&'a TextLayout>,
-    pub threads: usize,
+    pub place: Place<'a>,
     /// The scan stops early once it has these.
     pub enough_rows: u64,
 }
 
+/// Where a scan runs.
+#[derive(Clone, Copy)]
+pub enum Place<'a> {
+    /// It has all the memory that it needs.
+    Client { threads: usize },
+    /// It has one thread, and fails rather than take more than [`SCAN_BYTES`](crate::limits::SCAN_BYTES).
+    Worker { is_cancelled: &'a (dyn Fn() -> bool + Sync) },
+}
+
 /// What was learnt of a file.
+#[derive(Serialize, Deserialize)]
 pub struct Scanned {
     pub layout: TextLayout,
     /// One for each of the layout's names.
@@ -53,19 +65,15 @@ pub struct Scanned {
     /// For JSON: whether it is one object over several lines, as notes and settings are.
     pub is_lone_object: Option<bool>,
     /// Guesses that may be wrong. Each has its kind, and words that follow the file's name.
-    pub doubts: Vec<(&'static str, String)>,
+    pub doubts: Vec<(String, String)>,
+    /// Set in a draft: for each value of a row, whether a scan looks at it.
+    pub inspected_columns: Option<Vec<bool>>,
 }
 
 impl Scan<'_> {
     pub fn run(&self) -> Result<Scanned> {
         let bytes = || unpacked(self.file, self.codec);
-        let mut start = Vec::new();
-        let read = bytes().and_then(|bytes| bytes.take(1024).read_to_end(&mut start));
-        read.map_err(|error| self.damaged(error))?;
-        let chosen = self.table.encoding.as_deref().map(encoding::named).transpose()?;
-        let stated = Encoding::for_bom(&start).map(|(marked, _)| marked).or(chosen);
-        self.refuse_binary(&start, stated.is_some())?;
-        if let Some(encoding) = stated {
+        if let Some(encoding) = self.stated_encoding()? {
             return self.run_in(encoding, None);
         }
         // Nearly all text is UTF-8, so the file is read for a guess only once it proves otherwise.
@@ -80,9 +88,42 @@ impl Scan<'_> {
             let name = guess.name();
             let doubt =
                 format!("is not UTF-8, and is read as {name} by a guess; name its --encoding");
-            scanned.doubts.push((name, doubt));
+            scanned.doubts.push((name.to_owned(), doubt));
         }
         Ok(scanned)
+    }
+
+    /// The encoding that the file's mark or the user gives. It fails for a file that is not text.
+    pub(super) fn stated_encoding(&self) -> Result<Option<&'static Encoding>> {
+        let mut start = Vec::new();
+        let bytes = unpacked(self.file, self.codec);
+        let read = bytes.and_then(|bytes| bytes.take(1024).read_to_end(&mut start));
+        read.map_err(|error| self.damaged(error))?;
+        let chosen = self.table.encoding.as_deref().map(encoding::named).transpose()?;
+        let stated = Encoding::for_bom(&start).map(|(marked, _)| marked).or(chosen);
+        self.refuse_binary(&start, stated.is_some())?;
+        Ok(stated)
+    }
+
+    /// The layout before anything has been read.
+    pub(super) fn bare_layout(&self, encoding: &'static Encoding) -> TextLayout {
+        TextLayout {
+            codec: self.codec,
+            encoding: encoding.name().to_owned(),
+            comment: self.table.comment,
+            pad_rows: self.table.pad_rows,
+            keep_empty_rows: self.table.keep_empty_rows,
+            ..TextLayout::default()
+        }
+    }
+
+    fn open(&self, layout: &TextLayout, span: Range<u64>) -> Result<Chunks> {
+        let chunks =
+            Chunks::open(self.file, layout, span, &[]).map_err(|error| self.damaged(error))?;
+        Ok(match self.place {
+            Place::Client { .. } => chunks,
+            Place::Worker { .. } => chunks.of_short_rows(),
+        })
     }
 
     fn refuse_binary(&self, start: &[u8], is_said_to_be_text: bool) -> Result<()> {
@@ -107,21 +148,13 @@ impl Scan<'_> {
     /// With `gave_up`, the first wrong byte ends the scan, and sets that.
     fn run_in(&self, encoding: &'static Encoding, gave_up: Option<&AtomicBool>) -> Result<Scanned> {
         let damaged = |error| self.damaged(error);
-        let mut layout = TextLayout {
-            codec: self.codec,
-            encoding: encoding.name().to_owned(),
-            comment: self.table.comment,
-            pad_rows: self.table.pad_rows,
-            keep_empty_rows: self.table.keep_empty_rows,
-            ..TextLayout::default()
-        };
-        let open =
-            |layout: &TextLayout, span| Chunks::open(self.file, layout, span, &[]).map_err(damaged);
+        let mut layout = self.bare_layout(encoding);
         let mut end = TO_THE_END;
         if self.table.skip_footer > 0 {
-            end = footer_start(open(&layout, 0..end)?, self.table.skip_footer).map_err(damaged)?;
+            end = footer_start(self.open(&layout, 0..end)?, self.table.skip_footer)
+                .map_err(damaged)?;
         }
-        let mut chunks = open(&layout, 0..end)?;
+        let mut chunks = self.open(&layout, 0..end)?;
         if let Some(gave_up) = gave_up
             && encoding::decode(chunks.peek(None).map_err(damaged)?, encoding).1
         {
@@ -130,23 +163,46 @@ impl Scan<'_> {
         }
         let head = self.head(&mut chunks, &mut layout)?;
         if layout.is_document {
-            chunks = open(&layout, chunks.offset..end)?;
+            chunks = self.open(&layout, chunks.offset..end)?;
         }
-        let lines_before = head.titles + head.header_lines.min(1);
-        let text_lines = head.titles + head.header_lines;
-        let above = Findings { lines: lines_before, text_lines, ..Findings::default() };
         let types = self.table.skip_bad_rows.then(|| TypeCheck::new(self.table)).transpose()?;
         let inspector =
             Inspector { table: self.table, layout: &layout, wanted: self.wanted, types };
-        let found = self.inspect_all(chunks, layout.dialect.as_ref(), above, |chunk, offset| {
-            let (text, has_wrong_bytes) = encoding::decode(chunk, encoding);
-            if let Some(gave_up) = gave_up.filter(|_| has_wrong_bytes) {
-                gave_up.store(true, Ordering::Relaxed);
-                return Err(Fault::new(0, layout.wrong_byte()));
-            }
-            inspector.inspect(chunk, offset, (&text, has_wrong_bytes))
-        })?;
-        Ok(self.conclude(layout, &head, lines_before, found))
+        let found =
+            self.inspect_all(chunks, layout.dialect.as_ref(), head.findings(), |chunk, offset| {
+                let (text, has_wrong_bytes) = encoding::decode(chunk, encoding);
+                if let Some(gave_up) = gave_up.filter(|_| has_wrong_bytes) {
+                    gave_up.store(true, Ordering::Relaxed);
+                    return Err(Fault::new(0, layout.wrong_byte()));
+                }
+                inspector.inspect(chunk, offset, (&text, has_wrong_bytes))
+            })?;
+        Ok(self.conclude(layout, &head, found))
+    }
+
+    /// The findings of a stretch that starts with a row.
+    pub fn inspect_stretch(&self, layout: &TextLayout, span: Range<u64>) -> Result<Findings> {
+        let inspect = |chunk: &[u8], offset| self.inspect_strictly(layout, chunk, offset);
+        self.inspect_all(
+            self.open(layout, span)?,
+            layout.dialect.as_ref(),
+            Findings::default(),
+            inspect,
+        )
+    }
+
+    /// The findings of a chunk. Any wrong byte is a fault, since it may show that the encoding is another.
+    pub(super) fn inspect_strictly(
+        &self,
+        layout: &TextLayout,
+        chunk: &[u8],
+        offset: u64,
+    ) -> Result<Findings, Fault> {
+        let (text, false) = encoding::decode(chunk, layout.encoding()) else {
+            return Err(Fault::new(0, layout.wrong_byte()));
+        };
+        let inspector = Inspector { table: self.table, layout, wanted: self.wanted, types: None };
+        inspector.inspect(chunk, offset, (&text, false))
     }
 
     /// Threads take turns to cut a chunk off, and their findings are added up in the file's order.
@@ -157,7 +213,10 @@ impl Scan<'_> {
         above: Findings,
         inspect: impl Fn(&[u8], u64) -> Result<Findings, Fault> + Sync,
     ) -> Result<Findings> {
-        let threads = if chunks.has_ended() { 1 } else { self.threads };
+        let threads = match self.place {
+            Place::Client { threads } if !chunks.has_ended() => threads,
+            _ => 1,
+        };
         let source = Mutex::new(Some((chunks, 0)));
         let sums = Mutex::new((Ok(above), BTreeMap::new(), 0));
         let work = || loop {
@@ -177,7 +236,9 @@ impl Scan<'_> {
                 && let Some(found) = waiting.remove(added)
             {
                 *added += 1;
-                if let Err(fault) = found.and_then(|found| all.add(found)) {
+                if let Err(fault) =
+                    found.and_then(|found| all.add(found)).and_then(|()| self.may_go_on(all))
+                {
                     *sum = Err(fault.in_file(&self.file.path, all.lines));
                 }
             }
@@ -192,13 +253,25 @@ impl Scan<'_> {
         sums.into_inner().unwrap_or_else(PoisonError::into_inner).0
     }
 
-    fn conclude(
+    fn may_go_on(&self, found: &Findings) -> Result<(), Fault> {
+        match self.place {
+            Place::Worker { is_cancelled } if is_cancelled() => {
+                Err(Fault::new(0, "the scan was cancelled"))
+            }
+            Place::Worker { .. } if found.bad_rows.len() > MAX_SCANNED_BAD_ROWS => {
+                Err(Fault::new(0, "it has too many bad rows for a worker to list"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn conclude(
         &self,
         mut layout: TextLayout,
         head: &Head,
-        lines_before: u64,
         mut found: Findings,
     ) -> Scanned {
+        let lines_before = head.findings().lines;
         let mut doubts = self.doubtful_rows(&layout, &found);
         doubts.extend(head.doubt.clone());
         let mut shapes;
@@ -217,8 +290,8 @@ impl Scan<'_> {
                 cells.settle(comma, has_semicolons(&layout));
                 if let Some(odd) = &mut cells.first_odd {
                     odd.path = self.file.path.display().to_string();
-                    odd.rows_around =
-                        last_row.map(|last| (odd.line - lines_before, last - odd.line));
+                    odd.rows_around = last_row
+                        .map(|last| (odd.line.saturating_sub(lines_before), last - odd.line));
                 }
             });
         }
@@ -238,7 +311,8 @@ impl Scan<'_> {
             empty_rows: found.empty,
             repeated_headers: found.headers,
             bad_rows: found.bad_rows,
-            doubts,
+            doubts: doubts.into_iter().map(|(kind, words)| (kind.to_owned(), words)).collect(),
+            inspected_columns: None,
         }
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow_schema::{DataType, Field};
 use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
 
 use super::evidence::Evidence;
 use super::json::{items, members, text};
@@ -11,7 +12,7 @@ use super::time::moment;
 use crate::limits::{MAX_COLUMNS, MAX_NESTING, MAX_SPARSE_MEMBERS, MAX_STRUCT_FIELDS};
 
 /// What a column's values have been. One of CSV has only `cells`.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Shape {
     pub cells: Evidence,
     item: Option<Box<Shape>>,

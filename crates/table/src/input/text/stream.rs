@@ -87,6 +87,7 @@ pub struct Chunks {
     source: Stream,
     buffer: Vec<u8>,
     ended: bool,
+    most_row_bytes: usize,
     /// The bytes that have been given out, and those before the start.
     pub offset: u64,
 }
@@ -107,7 +108,12 @@ impl Chunks {
             let gaps = gaps.iter().cloned().collect();
             source = Box::new(Without { source, offset, gaps, last: None });
         }
-        Ok(Self { source, buffer: Vec::new(), ended: false, offset })
+        Ok(Self { source, buffer: Vec::new(), ended: false, most_row_bytes: MAX_ROW_BYTES, offset })
+    }
+
+    /// For a worker that has not reserved memory for long rows: it fails at one that outgrows a chunk.
+    pub fn of_short_rows(self) -> Self {
+        Self { most_row_bytes: TEXT_CHUNK_BYTES, ..self }
     }
 
     fn fill(&mut self, len: usize) -> io::Result<()> {
@@ -135,8 +141,8 @@ impl Chunks {
             };
             match end {
                 Some(end) => return Ok(&self.buffer[..end]),
-                None if len >= MAX_ROW_BYTES => {
-                    let mib = MAX_ROW_BYTES >> 20;
+                None if len >= self.most_row_bytes => {
+                    let mib = self.most_row_bytes >> 20;
                     return Err(io::Error::other(format!(
                         "a row is longer than the limit of {mib} MiB, or a quote is never closed"
                     )));

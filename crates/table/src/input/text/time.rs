@@ -16,6 +16,10 @@ const MONTHS: [&str; 12] = [
     "november",
     "december",
 ];
+/// By the month's number, in a year with no leap day.
+const DAYS_IN_MONTH: [u32; 13] = [0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
+/// From March of the year -400.
+const DAYS_BEFORE_1970: i32 = 719_468 + 146_097;
 pub const DAY_NANOS: i128 = 86_400_000_000_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -119,6 +123,33 @@ impl Cursor<'_> {
     }
 }
 
+/// The year, the month and the day of a date like `2024-01-31`, which is how programs write them.
+#[inline(always)]
+pub fn iso_date(text: &str) -> Option<[u32; 3]> {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    let &[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2] = text.as_bytes() else { return None };
+    // All eight digits at once: each is at most 9, and then each pair becomes one number.
+    let digits = u64::from_le_bytes([y1, y2, y3, y4, m1, m2, d1, d2]) ^ (ONES * u64::from(b'0'));
+    if (digits | digits.wrapping_add(ONES * 6)) & (ONES * 0xf0) != 0 {
+        return None;
+    }
+    let pairs = (10 * digits + (digits >> 8)).to_le_bytes().map(u32::from);
+    let [year, month, day] = [100 * pairs[0] + pairs[2], pairs[4], pairs[6]];
+    let is_real = (1..=*DAYS_IN_MONTH.get(month as usize)?).contains(&day)
+        || NaiveDate::from_ymd_opt(year.cast_signed(), month, day).is_some();
+    is_real.then_some([year, month, day])
+}
+
+/// The days of such a date since 1970.
+#[inline]
+pub fn iso_days(text: &str) -> Option<i32> {
+    let [year, month, day] = iso_date(text)?;
+    // Years are counted from March of the year -400, so that a leap day comes last.
+    let (year, month) = if month < 3 { (year + 399, month + 9) } else { (year + 400, month - 3) };
+    let days = 365 * year + year / 4 - year / 100 + year / 400 + (153 * month + 2) / 5 + day - 1;
+    Some(days.cast_signed() - DAYS_BEFORE_1970)
+}
+
 /// Without `day_first`, a date that needs it is not read.
 pub fn moment(text: &str, day_first: Option<bool>) -> Option<Moment> {
     let mut cursor = Cursor(text.as_bytes());
@@ -138,4 +169,22 @@ pub fn moment(text: &str, day_first: Option<bool>) -> Option<Moment> {
         }
     }
     cursor.0.is_empty().then_some(moment)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_quick_way_to_read_a_date_agrees_with_the_calendar() {
+        for year in (0..10_000).step_by(25).chain(1968..1974) {
+            for (month, day) in
+                (0..14).flat_map(|month| [0, 1, 28, 29, 30, 31, 32].map(|day| (month, day)))
+            {
+                let due =
+                    NaiveDate::from_ymd_opt(year, month, day).map(|date| date.to_epoch_days());
+                assert_eq!(iso_days(&format!("{year:04}-{month:02}-{day:02}")), due);
+            }
+        }
+    }
 }

@@ -19,7 +19,7 @@ use crate::limits::MAX_BUCKETS;
 use crate::operator::runs::Runs;
 use crate::scratch::{Block, Scratch, chunks, keep_parcel, stream, whole, working_bytes};
 use crate::shard::scatter_in_steps;
-use crate::{Counts, Result, Sink};
+use crate::{Counts, Result, Sink, coded};
 
 /// The schema with a last column for each row's position.
 fn numbered(schema: &SchemaRef) -> SchemaRef {
@@ -34,7 +34,7 @@ fn with_positions(
 ) -> Result<RecordBatch> {
     let columns =
         batch.columns().iter().cloned().chain([Arc::new(UInt64Array::from(positions)) as _]);
-    Ok(RecordBatch::try_new(schema.clone(), columns.collect())?)
+    Ok(coded::batch(schema, columns.collect(), batch.num_rows())?)
 }
 
 fn positions(batch: &RecordBatch) -> &[u64] {

@@ -9,10 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::index::{Keyed, NO_ROW};
 use super::options::{How, MergeOptions, SIDES};
+use crate::cut::span_bytes;
 use crate::error::malformed;
 use crate::keys::Keys;
 use crate::schema::{common_field, described, folded, notes};
-use crate::{ErrorKind, Result, TableSchema};
+use crate::{ErrorKind, Result, TableSchema, coded};
 
 /// Says whether a side's column has an unsigned value that `int64` cannot hold.
 type ExceedsInt64<'a> = &'a dyn Fn(usize, usize) -> Result<bool>;
@@ -136,6 +137,11 @@ impl JoinColumns {
                 present,
             )
         });
+        // Where each row has one partner, as with a foreign key, its side needs no copy.
+        let run_starts = pairs.each_ref().map(|rows| {
+            let is_run = rows.is_sorted_by(|a, b| a.checked_add(1) == Some(*b));
+            rows.first().filter(|first| is_run && **first != NO_ROW).map(|first| *first as usize)
+        });
         let columns = self.origins.iter().map(|origin| -> Result<ArrayRef> {
             let (side, column) = match *origin {
                 Origin::Key(key) => (keyed, sides[keyed].keys.get(key)),
@@ -143,14 +149,20 @@ impl JoinColumns {
                     (side, sides.get(side).and_then(|side| side.batch.columns().get(column)))
                 }
             };
-            Ok(match column.ok_or_else(malformed)? {
-                column if column.is_empty() => {
-                    new_null_array(column.data_type(), indices[side].len())
-                }
-                column => arrow_select::take::take(column, &indices[side], None)?,
+            let (column, rows) = (column.ok_or_else(malformed)?, indices[side].len());
+            // A slice keeps all of its column in memory.
+            let is_most_of_it = |start: &usize| {
+                rows == column.len()
+                    || 2 * span_bytes(column, *start, start + rows)
+                        >= span_bytes(column, 0, column.len())
+            };
+            Ok(match run_starts[side].filter(is_most_of_it) {
+                Some(start) => column.slice(start, rows),
+                None if column.is_empty() => new_null_array(column.data_type(), rows),
+                None => arrow_select::take::take(column, &indices[side], None)?,
             })
         });
-        Ok(RecordBatch::try_new(self.schema.plain().clone(), columns.collect::<Result<_>>()?)?)
+        Ok(coded::batch(self.schema.plain(), columns.collect::<Result<_>>()?, pairs[0].len())?)
     }
 }
 

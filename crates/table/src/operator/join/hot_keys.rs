@@ -94,7 +94,7 @@ impl Joiner<'_> {
                 bit_util::set_bit(matched, first + *partner as usize);
             }
             first += batch.num_rows();
-            for chunk in partners.chunks(output_rows(&[&own.rows.batch, batch])) {
+            for chunk in partners.chunks(output_rows(own.rows.row_bytes + rows.row_bytes)) {
                 let mut sides = [&own.rows, &rows];
                 let mut pairs = [vec![0; chunk.len()], chunk.to_vec()];
                 sides.swap(0, side);

@@ -6,7 +6,8 @@ use arrow_buffer::NullBuffer;
 use arrow_row::Rows;
 
 use crate::Result;
-use crate::cut::span_bytes;
+use crate::coded::{as_coded, longest_entry};
+use crate::cut::{row_bytes, span_bytes};
 use crate::hash::murmur3;
 use crate::keys::{Keys, canonical};
 
@@ -21,6 +22,8 @@ pub const NO_ROW: u32 = u32::MAX;
 pub struct Keyed {
     pub batch: RecordBatch,
     pub keys: Vec<ArrayRef>,
+    /// The mean.
+    pub row_bytes: usize,
     /// Each row's key itself if that fits, and otherwise its hash.
     words: Vec<u64>,
     /// The keys that do not fit.
@@ -46,7 +49,11 @@ impl Keyed {
                 (encoded.iter().map(|row| murmur3(row.data()).into()).collect(), Some(encoded))
             }
         };
-        Ok(Self { encoded, words, whole, long, keys, batch })
+        Ok(Self { encoded, words, whole, long, keys, row_bytes: row_bytes(&batch), batch })
+    }
+
+    pub fn has_long_values(&self) -> bool {
+        !self.long.is_empty()
     }
 
     /// A row's bytes in the columns that have long values. It is 0 for [`NO_ROW`].
@@ -82,6 +89,9 @@ impl Keyed {
 }
 
 fn has_long(column: &ArrayRef) -> bool {
+    if let Some(coded) = as_coded(column) {
+        return longest_entry(coded) > LONG_BYTES;
+    }
     let offsets = column.as_string_opt::<i64>().map(|column| column.offsets());
     match offsets.or_else(|| Some(column.as_binary_opt()?.offsets())) {
         Some(offsets) => offsets.lengths().any(|len| len > LONG_BYTES),
@@ -107,6 +117,13 @@ fn spread(word: u64) -> u64 {
     let product = u128::from(word ^ 0x243f_6a88_85a3_08d3) * 0x9e37_79b9_7f4a_7c15;
     let folded = (product as u64 ^ (product >> 64) as u64).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     folded ^ folded >> 32
+}
+
+/// The rows from `first` on, each of which names the next.
+#[inline]
+pub fn chain(first: u32, next: &[u32]) -> impl Iterator<Item = u32> {
+    let real = |row: u32| (row != NO_ROW).then_some(row);
+    std::iter::successors(real(first), move |row| real(*next.get(*row as usize)?))
 }
 
 pub struct Index {
@@ -151,11 +168,12 @@ impl Index {
     }
 
     /// The rows that match a row of the other side, in order. It is quickest for rows in their order.
+    #[inline]
     pub fn matches(&self, other: &Keyed, row: usize) -> impl Iterator<Item = u32> {
         self.prefetch(other.words.get(row + AHEAD));
-        let first = other.can_match(row).then(|| self.slots[self.find(other, row)].row);
-        let real = |row: u32| (row != NO_ROW).then_some(row);
-        std::iter::successors(first.and_then(real), move |row| real(*self.next.get(*row as usize)?))
+        let first =
+            if other.can_match(row) { self.slots[self.find(other, row)].row } else { NO_ROW };
+        chain(first, &self.next)
     }
 
     fn home(&self, word: u64) -> usize {

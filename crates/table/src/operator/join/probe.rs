@@ -2,8 +2,9 @@
 //!
 //! The result goes by the streamed side's position, then by the indexed side's.
 
+use std::cell::Cell;
+
 use arrow_array::RecordBatch;
-use arrow_buffer::bit_util;
 
 use super::columns::JoinColumns;
 use super::index::{Index, Keyed, NO_ROW};
@@ -88,11 +89,29 @@ impl Joiner<'_> {
         rows: &Keyed,
         index: &Index,
         matched: &mut [u8],
+        is_unmatched: impl FnMut(usize, bool) -> bool,
+        emit: &mut dyn FnMut(RecordBatch, &[u32]) -> Result<()>,
+    ) -> Result<u64> {
+        let matched = Cell::from_mut(matched).as_slice_of_cells();
+        let note = |partner: &u32| {
+            matched[*partner as usize / 8].update(|byte| byte | 1 << (partner % 8));
+        };
+        let partners_of = |row| index.matches(rows, row).inspect(note);
+        self.pair_up(side, [rows, &index.rows], partners_of, is_unmatched, emit)
+    }
+
+    /// The same for any `others`, among which `partners_of` finds each row's partners.
+    pub(super) fn pair_up<Partners: Iterator<Item = u32>>(
+        &self,
+        side: usize,
+        [rows, others]: [&Keyed; 2],
+        partners_of: impl Fn(usize) -> Partners,
         mut is_unmatched: impl FnMut(usize, bool) -> bool,
         emit: &mut dyn FnMut(RecordBatch, &[u32]) -> Result<()>,
     ) -> Result<u64> {
-        let sides = if side == 0 { [rows, &index.rows] } else { [&index.rows, rows] };
-        let most = output_rows(&[&rows.batch, &index.rows.batch]);
+        let sides = if side == 0 { [rows, others] } else { [others, rows] };
+        let most = output_rows(rows.row_bytes + others.row_bytes);
+        let has_long_values = rows.has_long_values() || others.has_long_values();
         let keeps = self.columns.keeps(side);
         let mut flush = |pairs: &mut [Vec<u32>; 2]| {
             emit(self.columns.rows(sides, pairs, side)?, &pairs[side])?;
@@ -103,17 +122,19 @@ impl Joiner<'_> {
         let mut long_bytes = 0;
         let mut unmatched = 0;
         for row in 0..rows.batch.num_rows() {
-            let mut partners = index.matches(rows, row).peekable();
-            let alone = is_unmatched(row, partners.peek().is_none());
+            let mut partners = partners_of(row);
+            let first = partners.next();
+            let alone = is_unmatched(row, first.is_none());
             unmatched += u64::from(alone);
-            for partner in partners
-                .inspect(|partner| bit_util::set_bit(matched, *partner as usize))
-                .chain((alone && keeps).then_some(NO_ROW))
-            {
+            let mut next = first.or((alone && keeps).then_some(NO_ROW));
+            while let Some(partner) = next {
+                next = partners.next();
                 pairs[side].push(row as u32);
                 pairs[1 - side].push(partner);
                 // One long value with many partners would make a batch far larger than the average says.
-                long_bytes += rows.long_bytes(row) + index.rows.long_bytes(partner as usize);
+                if has_long_values {
+                    long_bytes += rows.long_bytes(row) + others.long_bytes(partner as usize);
+                }
                 if pairs[0].len() == most || long_bytes >= GATHER_BYTES {
                     long_bytes = 0;
                     flush(&mut pairs)?;
@@ -145,7 +166,7 @@ impl Joiner<'_> {
             counts.null_keys[side] += rows.null_keys();
             counts.unmatched[side] += alone.len() as u64;
             for chunk in
-                alone.chunks(output_rows(&[&rows.batch])).filter(|_| self.columns.keeps(side))
+                alone.chunks(output_rows(rows.row_bytes)).filter(|_| self.columns.keeps(side))
             {
                 let (mut sides, mut pairs) =
                     ([&none, rows], [vec![NO_ROW; chunk.len()], chunk.to_vec()]);

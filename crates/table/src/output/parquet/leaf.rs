@@ -16,7 +16,8 @@ use super::pages::{Compressor, Pages, parquet_codec};
 use super::stash::Stash;
 use super::values::Values;
 use crate::Compression;
-use crate::cut::span_bytes;
+use crate::coded::expand;
+use crate::cut::{most_bytes, span_bytes};
 
 /// A larger dictionary no longer stays in cache, here or in a reader.
 const MAX_DICTIONARY_BYTES: usize = 1 << 20;
@@ -140,18 +141,24 @@ impl LeafChunk {
     ) -> Result<usize> {
         let Buffers { page, indices, compressor, dictionary_bytes } = buffers;
         let present = present.iter().map(|values| self.values.as_stored(values));
-        let present = present.collect::<Result<Vec<_>>>()?;
+        let mut present = present.collect::<Result<Vec<_>>>()?;
         let (bytes_before, dictionary_before) = (self.pages.bytes, self.dictionary.memory_bytes());
         indices.clear();
-        let page_bytes = present.iter().map(|values| span_bytes(values, 0, values.len()));
+        let plain_bytes = |present: &[ArrayRef]| {
+            present.iter().map(|values| span_bytes(values, 0, values.len())).sum::<usize>()
+        };
         if matches!(self.values, Values::Strings(..))
             && !self.categorical
-            && page_bytes.sum::<usize>() > MAX_INDEXED_PAGE_BYTES
+            && most_bytes(&present) > MAX_INDEXED_PAGE_BYTES
+            && plain_bytes(&present) > MAX_INDEXED_PAGE_BYTES
         {
             self.indexing = false;
         }
         if self.indexing {
             self.index(&present, indices);
+        }
+        if !self.indexing || self.page_index.as_ref().is_some_and(PageIndex::has_bounds) {
+            present = present.iter().map(expand).collect::<Result<_, _>>()?;
         }
         if self.indexing {
             for index in if self.unused.is_empty() { &[] } else { &indices[..] } {
@@ -162,8 +169,10 @@ impl LeafChunk {
             self.indexed_pages = true;
             self.indexing = self.dictionary.plain.len() <= MAX_DICTIONARY_BYTES;
         } else {
-            self.values.put_plain(&present, page);
-            self.pages.add_data(page, entries, Encoding::PLAIN, compressor, stash)?;
+            let is_bits = matches!(self.values, Values::Booleans(_));
+            let bytes = (!is_bits).then(|| plain_bytes(&present));
+            let put = |page: &mut Vec<u8>| self.values.put_plain(&present, page);
+            self.pages.add_plain(page, bytes, put, entries, compressor, stash)?;
         }
         let growth = self.dictionary.memory_bytes().saturating_sub(dictionary_before);
         stash.hold(growth);

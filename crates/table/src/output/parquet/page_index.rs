@@ -29,8 +29,12 @@ impl PageIndex {
         Self { order, pages: Vec::new() }
     }
 
+    pub fn has_bounds(&self) -> bool {
+        self.order.is_some()
+    }
+
     pub fn add(&mut self, rows: usize, bytes: usize, statistics: impl FnOnce() -> Statistics) {
-        let statistics = self.order.is_some().then(statistics);
+        let statistics = self.has_bounds().then(statistics);
         self.pages.push(IndexedPage { rows, bytes, statistics });
     }
 

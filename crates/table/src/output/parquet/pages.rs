@@ -12,11 +12,26 @@ use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 
 use super::stash::{Stash, Stashed};
 use crate::Compression;
+use crate::thrift::put_varint;
 
 /// More than a page's header takes.
 const HEADER_BYTES: usize = 64;
 /// What it takes to keep track of a page in memory. For a page of nulls, that is most of its cost.
 const PAGE_OVERHEAD_BYTES: usize = 160;
+
+/// A plain page of this size that Snappy does not shrink stands for the next [`UNTRIED_PAGES`].
+const MIN_TRIAL_BYTES: usize = 16 << 10;
+const UNTRIED_PAGES: u8 = 7;
+/// A literal of Snappy's whose length has three bytes.
+const MAX_LITERAL_BYTES: usize = 1 << 24;
+
+/// The start of a Snappy block that is one literal of `len` bytes, with room for those.
+fn snappy_literal(len: usize) -> Vec<u8> {
+    let mut block = Vec::with_capacity(len + 8);
+    put_varint(&mut block, len as u64);
+    block.extend(((len as u32 - 1) << 8 | 62 << 2).to_le_bytes());
+    block
+}
 
 pub fn parquet_codec(codec: Compression) -> Codec {
     match codec {
@@ -72,6 +87,8 @@ pub struct Pages {
     pages: VecDeque<Stashed>,
     pub bytes: usize,
     pub uncompressed_bytes: usize,
+    /// So many of the next plain pages are not tried with Snappy, since the last has not shrunk.
+    untried: u8,
 }
 
 impl Pages {
@@ -88,15 +105,62 @@ impl Pages {
         compressor: &mut Compressor,
         stash: &Stash,
     ) -> Result<()> {
+        self.add_stored(compressor.compress(page)?, page.len(), entries, encoding, stash)
+    }
+
+    /// Adds a page of the `levels` and of the values that `put` appends, which may be known to have so
+    /// many `bytes`. Values such as embeddings do not compress, and are then copied only once.
+    pub fn add_plain(
+        &mut self,
+        levels: &mut Vec<u8>,
+        bytes: Option<usize>,
+        put: impl FnOnce(&mut Vec<u8>),
+        entries: usize,
+        compressor: &mut Compressor,
+        stash: &Stash,
+    ) -> Result<()> {
+        let len = bytes.map_or(0, |bytes| levels.len() + bytes);
+        if self.untried > 0 && (1..=MAX_LITERAL_BYTES).contains(&len) {
+            self.untried -= 1;
+            let mut stored = snappy_literal(len);
+            let due = stored.len() + len;
+            stored.extend_from_slice(levels);
+            put(&mut stored);
+            if stored.len() != due {
+                return Err(ParquetError::General(
+                    "a page has another size than was measured".to_owned(),
+                ));
+            }
+            return self.add_stored(stored.into(), len, entries, Encoding::PLAIN, stash);
+        }
+        put(levels);
+        let stored = compressor.compress(levels)?;
+        if compressor.codec == Compression::Snappy
+            && len >= MIN_TRIAL_BYTES
+            && stored.len() >= len - len / 100
+        {
+            self.untried = UNTRIED_PAGES;
+        }
+        self.add_stored(stored, levels.len(), entries, Encoding::PLAIN, stash)
+    }
+
+    fn add_stored(
+        &mut self,
+        buf: Bytes,
+        plain_bytes: usize,
+        entries: usize,
+        encoding: Encoding,
+        stash: &Stash,
+    ) -> Result<()> {
         let data = Page::DataPage {
-            buf: compressor.compress(page)?,
+            buf,
             num_values: entries as u32,
             encoding,
             def_level_encoding: Encoding::RLE,
             rep_level_encoding: Encoding::RLE,
             statistics: None,
         };
-        let [header, body] = self.frame(data, page.len())?;
+        let [header, body] = self.frame(data, plain_bytes)?;
         stash.hold(PAGE_OVERHEAD_BYTES);
         self.pages.extend([Stashed::Held(header), stash.put(body)?]);
         Ok(())

@@ -13,9 +13,12 @@ use parquet::file::statistics::{Statistics, ValueStatistics};
 
 use super::dictionary::{Dictionary, word};
 use super::statistics::{NumberBounds, Order, StringBounds};
+use crate::coded::{Coded, as_coded};
+use crate::cut::span_bytes;
 use crate::shard::{fixed_values, varying_parts};
 
-/// What is known of a chunk's values. Its methods take arrays without nulls.
+/// What is known of a chunk's values. Its methods take arrays without nulls. Only [`as_stored`](Self::as_stored)
+/// and [`index`](Self::index) take coded ones.
 pub enum Values {
     /// With whether there has been a false one, and a true one.
     Booleans([bool; 2]),
@@ -64,8 +67,7 @@ impl Values {
             (Self::Numbers(..), Some(1 | 2)) => arrow_cast::cast(values, &DataType::Int32)?,
             (Self::Numbers(..) | Self::Booleans(_), _) => values.clone(),
             (Self::Strings(bytes, _), _) => {
-                let offsets = varying_parts(values).0;
-                *bytes += (offsets[values.len()] - offsets[0]) as usize;
+                *bytes += span_bytes(values, 0, values.len()) - 4 * values.len();
                 values.clone()
             }
         })
@@ -87,6 +89,9 @@ impl Values {
             Self::Numbers(4, _) => numbers::<4>(values, dictionary, indices),
             Self::Numbers(..) => numbers::<8>(values, dictionary, indices),
             Self::Strings(..) => {
+                if let Some(coded) = as_coded(values) {
+                    return recode(coded, dictionary, indices);
+                }
                 let (offsets, text) = varying_parts(values);
                 let text = text.as_slice();
                 indices.extend(offsets.windows(2).map(|ends| {
@@ -170,6 +175,21 @@ impl Values {
             Self::Strings(_, bounds) => bounds.finish(nulls),
         }
     }
+}
+
+/// Looks each code up only once.
+fn recode(coded: &Coded, dictionary: &mut Dictionary, indices: &mut Vec<u32>) {
+    const UNSEEN: u32 = u32::MAX;
+    let (offsets, text) = varying_parts(coded.values());
+    let mut entries = vec![UNSEEN; coded.values().len()];
+    indices.extend(coded.keys().values().iter().map(|code| {
+        let code = *code as usize;
+        if entries[code] == UNSEEN {
+            let (start, end) = (offsets[code] as usize, offsets[code + 1] as usize);
+            entries[code] = dictionary.string(&text[start..], end - start);
+        }
+        entries[code]
+    }));
 }
 
 fn add_booleans([has_false, has_true]: &mut [bool; 2], values: &ArrayRef) {

@@ -13,8 +13,9 @@ use arrow_schema::DataType;
 use super::{NODE_HEADER_BYTES, node_layout, plain_leaf};
 use crate::Result;
 use crate::schema::restore;
-use crate::shard::gather::{Part, column, damaged, nulls};
+use crate::shard::gather::column;
 use crate::shard::layout::{Descriptor, Layout};
+use crate::shard::part::{Part, damaged, nulls};
 
 /// The column, from the part that each shard has of it.
 pub fn gather(data_type: &DataType, parts: &[Part<'_>]) -> Result<ArrayRef> {

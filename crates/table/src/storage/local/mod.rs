@@ -1,6 +1,7 @@
 //! The file systems that this machine has mounted. For a job, every worker must have the same ones.
 
 mod commit;
+mod new_file;
 
 use std::ffi::OsString;
 use std::fs::{File, Metadata};
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use self::commit::HiddenFolder;
+use self::new_file::WrittenBehind;
 use super::interface::{Commit, Entry, NewFile, OpenFile, OutputRules, Storage, Version};
 use crate::error::unreadable;
 use crate::{ErrorKind, Result};
@@ -70,7 +72,7 @@ impl Storage for Local {
     }
 
     fn create(&self, path: &Path) -> io::Result<Box<dyn NewFile>> {
-        Ok(Box::new(File::create_new(path)?))
+        Ok(Box::new(WrittenBehind::new(File::create_new(path)?)))
     }
 
     fn temporary_file(&self, folder: &Path) -> io::Result<File> {

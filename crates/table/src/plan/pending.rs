@@ -1,0 +1,105 @@
+//! A job whose plan waits for the workers to read its text.
+
+use std::path::Path;
+
+use super::TablePlan;
+use super::planner::Planned;
+use super::query::Query;
+use super::stage::{Stage, StageSource};
+use crate::error::malformed;
+use crate::input::{ScanTask, UnreadInput};
+use crate::keys::Keys;
+use crate::operator::Operator;
+use crate::partitioner::Partitioner;
+use crate::{Format, Result, Staging, TableSchema};
+
+/// A query whose files have been found.
+#[doc(hidden)]
+pub struct Pending {
+    query: Query,
+    partitions: Option<u32>,
+    output: Format,
+    inputs: Vec<UnreadInput>,
+}
+
+impl Pending {
+    /// Finds the files, and reads a sample of any large text.
+    pub fn new(query: Query, partitions: Option<u32>, output: Format) -> Result<Self> {
+        let inputs = query.tables().into_iter().map(|(table, keys)| UnreadInput::find(table, keys));
+        Ok(Self { inputs: inputs.collect::<Result<_>>()?, query, partitions, output })
+    }
+
+    /// The input files.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.inputs.iter().flat_map(UnreadInput::paths)
+    }
+
+    /// Whether there is text that the client should not read itself.
+    pub fn needs_workers(&self) -> bool {
+        self.inputs.iter().any(UnreadInput::needs_workers)
+    }
+
+    /// A plan from the samples, which may be run in the hope that the [real one](Self::plan) will
+    /// [give the same parts](Planned::gives_the_parts_of). Its counts of rows are estimates. A sort and a
+    /// broadcast have none, since their parts depend on where pieces end.
+    pub fn draft(&self) -> Option<Planned> {
+        if matches!(self.query, Query::Sort(..)) || !self.inputs.iter().all(UnreadInput::has_draft)
+        {
+            return None;
+        }
+        // What a sample gives to warn of, or to refuse, is for the real plan to say.
+        tracing::subscriber::with_default(tracing::subscriber::NoSubscriber::new(), || {
+            let inputs = self.inputs.iter().map(|input| input.draft(self.output));
+            let draft =
+                self.query.plan_inputs(inputs.collect::<Result<_>>().ok()?, self.partitions);
+            draft.ok().filter(|draft| draft.plan.broadcast_side().is_none())
+        })
+    }
+
+    /// The tasks that scan the text of which a folder has no findings yet.
+    pub fn scans(&self, findings: &Path) -> Vec<ScanTask> {
+        self.inputs.iter().flat_map(|input| input.scans(findings)).collect()
+    }
+
+    /// The plan that fits every value. It reads the text of which a folder has no findings.
+    pub fn plan(&self, findings: Option<&Path>) -> Result<Planned> {
+        let inputs = self.inputs.iter().map(|input| input.plan(self.output, findings));
+        self.query.plan_inputs(inputs.collect::<Result<_>>()?, self.partitions)
+    }
+}
+
+impl Planned {
+    /// Whether it reads the same values from the same files as another plan, and does the same with them.
+    #[doc(hidden)]
+    pub fn gives_the_parts_of(&self, other: &Self) -> bool {
+        fn decisions(stage: &Stage) -> Option<Vec<u8>> {
+            let readings = Vec::from_iter(stage.files().map(|source| source.reading()));
+            let keys = Vec::from_iter(stage.sides.iter().map(|side| &side.key_columns));
+            let work = (&stage.keys, &stage.partitioner, stage.partitions, &stage.operator);
+            rmp_serde::to_vec(&(readings, keys, work)).ok()
+        }
+        decisions(&self.plan.stage).is_some_and(|own| Some(own) == decisions(&other.plan.stage))
+    }
+}
+
+impl TablePlan {
+    /// The plan of a job that only scans. It tells the workers of the output's folder, and no more.
+    #[doc(hidden)]
+    pub fn for_scans(staging: &Staging) -> Result<Self> {
+        let nothing = super::StageInput {
+            source: StageSource::Held(TableSchema::new(arrow_schema::Schema::empty())),
+            pieces: Vec::new(),
+        };
+        let keys = Keys::new(Default::default());
+        let sides = vec![(nothing, Vec::new())];
+        let mut plan = Planned::new(sides, keys, Partitioner::Hash, 1, Operator::Concatenate).plan;
+        plan.write_to(staging)?;
+        Ok(plan)
+    }
+
+    /// Does one of that job's tasks.
+    #[doc(hidden)]
+    pub fn scan(&self, task: &ScanTask, is_cancelled: &(dyn Fn() -> bool + Sync)) -> Result<()> {
+        task.run(self.output().ok_or_else(malformed)?.attempts(), is_cancelled)
+    }
+}
