@@ -5,8 +5,6 @@
 
 use std::env;
 
-use crate::ffi::Setting;
-
 /// The older name, the newer name and the value.
 const SETTINGS: [(&str, &str, &str); 2] = [
     // UCX dials a peer that has vanished again, and would block the async thread meanwhile.
@@ -17,7 +15,7 @@ const SETTINGS: [(&str, &str, &str); 2] = [
 ];
 
 /// The settings for which the user has no variable.
-pub fn defaults() -> impl Iterator<Item = Setting> {
+pub fn defaults() -> impl Iterator<Item = (&'static str, String)> {
     SETTINGS
         .into_iter()
         .filter(|(_, newer, _)| env::var_os(format!("UCX_{newer}")).is_none())

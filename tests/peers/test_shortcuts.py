@@ -76,6 +76,24 @@ def test_fixed_lists_come_out_as_they_went_in(tmp_path, null, size, item, versio
     assert found.equals(pl.from_arrow(table))
 
 
+def test_bytes_under_null_strings_change_no_byte_of_a_merge(tmp_path):
+    rows = 3000
+    valid = pa.array(np.arange(rows) % 3 > 0)
+    full = pa.array([f"{row:2000}" for row in range(rows)])
+    texts = {
+        "hidden": pa.StringArray.from_buffers(rows, *full.buffers()[1:], valid.buffers()[1]),
+        "clean": pa.array(full.to_pylist(), mask=~valid.to_numpy(False)),
+    }
+    pq.write_table(pa.table({"key": np.arange(rows)}), tmp_path / "keys.parquet")
+    for name, text in texts.items():
+        table = pa.table({"key": np.arange(rows), "text": text})
+        with pa.ipc.new_file(tmp_path / f"{name}.arrow", table.schema) as writer:
+            writer.write(table)
+        sides = [tmp_path / f"{name}.arrow", tmp_path / "keys.parquet"]
+        overhand("merge", *sides, "--on", "key", "--partitions", 1, "-o", tmp_path / name)
+    assert parts(tmp_path / "hidden")[0].read_bytes() == parts(tmp_path / "clean")[0].read_bytes()
+
+
 def test_every_engine_reads_pages_that_snappy_has_not_been_tried_on(tmp_path):
     rng = np.random.default_rng(1)
     rows = 20_000

@@ -150,7 +150,7 @@ pub fn batch_bytes(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(|column| span_bytes(column, 0, column.len())).sum()
 }
 
-/// At least that, and quick to find for coded columns too.
+/// No less than the [size](span_bytes) of these columns, and quicker to find for coded ones.
 pub fn most_bytes(columns: &[ArrayRef]) -> usize {
     let bytes = |column: &ArrayRef| match as_coded(column) {
         Some(coded) => coded.len() * (4 + coded::longest_entry(coded)),
@@ -159,7 +159,7 @@ pub fn most_bytes(columns: &[ArrayRef]) -> usize {
     columns.iter().map(bytes).sum()
 }
 
-/// The size of some rows of a plain column. It is additive, and at least 1 for each row.
+/// The size of some rows of a column, as plain. It is additive, and at least 1 for each row.
 pub fn span_bytes(column: &dyn Array, start: usize, end: usize) -> usize {
     let rows = end - start;
     let items = |items: &dyn Array, from: usize, to: usize| 4 * rows + span_bytes(items, from, to);

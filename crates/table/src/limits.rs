@@ -47,7 +47,7 @@ pub(crate) const LONE_SHARD_BYTES: usize = 32 << 10;
 pub(crate) const LONE_ARRAY_BYTES: usize = 16 << 10;
 /// A shard has one byte for each code.
 pub(crate) const MAX_CODES: usize = 256;
-/// A longer string is not coded, which bounds how much a shard can expand.
+/// A shard's dictionary has no longer entry, which bounds how much the shard can expand.
 pub(crate) const MAX_CODED_BYTES: usize = 64;
 /// A batch with fewer rows gains nothing from codes.
 pub(crate) const MIN_CODED_ROWS: usize = 1024;

@@ -134,7 +134,7 @@ impl Piece {
     }
 
     /// The rows of each read of the first stretch, for batches of this size. That depends on the plan
-    /// alone, so a shard has the same name and rows whoever makes it.
+    /// alone, so a shard has the same name and rows whoever makes it. Whether its columns are coded may differ.
     pub(crate) fn rows_per_read(&self, batch_bytes: u64) -> usize {
         let reads = self.unit.bytes.div_ceil(batch_bytes.clamp(1, MAX_READ_BYTES)).max(1);
         self.unit.rows.div_ceil(reads).clamp(1, MAX_BATCH_ROWS) as usize

@@ -1,7 +1,7 @@
 //! The sender's side of shared memory: *slabs*, into which it scatters frames for an owner on its host.
 //!
-//! A slab is filled from its start, for one job and one owner, and no byte of it is written twice. Only
-//! when that owner has let go of all of it is it used again.
+//! A slab is filled from its start, for one job and one owner, and each byte is written once. Only when that
+//! owner has let go of all of it is it filled again.
 
 use std::io;
 use std::ops::{Deref, DerefMut, Range};
@@ -133,8 +133,8 @@ impl Slabs {
     }
 }
 
-/// Whether nobody has any of it, in this process or another. This one comes first: a frame is dropped
-/// here only once its owner has attached the slab, or the slab is spoiled.
+/// Whether nobody has any of it, in this process or another. This process is checked first: a frame is
+/// dropped here only once its owner has attached the slab, or the slab is spoiled.
 fn is_idle(slab: &mut Arc<Slab>) -> bool {
     Arc::get_mut(slab).is_some_and(|slab| slab.segment.is_attached_once())
 }

@@ -16,6 +16,7 @@ use crate::cut::{Cutter, batch_bytes, join_slices, least_bytes, most_bytes};
 use crate::limits::MAX_READ_BYTES;
 use crate::piece::{BatchSize, NextRows, Piece, Rows, batch_bytes_for};
 use crate::schema::{convert, pandas, plain_type, retype, uuids_as_text};
+use crate::shard::varying_parts;
 use crate::storage::StoredFile;
 use crate::workspace::{self, Workspace};
 use crate::{Error, ErrorKind, Result};
@@ -218,6 +219,22 @@ impl Source {
     }
 }
 
+/// Arrow's files may have bytes under a null string. Some steps would keep those and others drop them, and
+/// where a part's pages end must not depend on which.
+fn with_empty_nulls(column: ArrayRef) -> Result<ArrayRef> {
+    let is_text = matches!(column.data_type(), DataType::LargeUtf8 | DataType::LargeBinary);
+    let Some(nulls) = column.nulls().filter(|_| is_text) else { return Ok(column) };
+    let offsets = varying_parts(&column).0;
+    if (!nulls.inner()).set_indices().all(|row| offsets[row] == offsets[row + 1]) {
+        return Ok(column);
+    }
+    Ok(arrow_select::take::take(
+        &column,
+        &UInt32Array::from_iter_values(0..column.len() as u32),
+        None,
+    )?)
+}
+
 /// The rows of a piece, in the job's plain schema.
 pub struct Batches {
     file: StoredFile,
@@ -225,6 +242,7 @@ pub struct Batches {
     /// The reader must not be asked again.
     has_ended: bool,
     schema: SchemaRef,
+    /// Only the crate's own callers ask for coded columns.
     strings: Strings,
     origins: Vec<Origin>,
     /// `None` in a draft, which promises no count.
@@ -331,7 +349,12 @@ impl Batches {
                     })
                 }
             });
-        coded::batch(&self.schema, columns.collect::<Result<_>>()?, rows).map_err(|error| {
+        coded::batch(
+            &self.schema,
+            columns.map(|column| with_empty_nulls(column?)).collect::<Result<_>>()?,
+            rows,
+        )
+        .map_err(|error| {
             ErrorKind::InputDamaged.at(&self.file.path, format!("is damaged: {error}"))
         })
     }

@@ -79,7 +79,8 @@ impl TablePlan {
         piece: &Piece,
         input: Option<Bytes>,
     ) -> Result<Splitter> {
-        // A bin's rows are cut again in steps that do not allow for expanding them.
+        // Only the Parquet writer takes codes, and only the CPU's scatter. A bin's rows are cut again, in
+        // steps that leave no room to expand them.
         let keeps_codes = self.output().is_some_and(|output| output.format == Format::Parquet)
             && self.engine == Engine::Cpu
             && !self.stage.bins.need_dividing();

@@ -2,6 +2,7 @@
 
 mod codes;
 mod fill;
+mod flat;
 mod gather;
 pub mod layout;
 mod nested;

@@ -91,7 +91,7 @@ pub fn scatter(
 /// May give the buffer for a group's frame, of exactly the given length. The others come from the pool.
 pub type Allocate<'a> = &'a mut dyn FnMut(u32, usize) -> Option<BufferMut>;
 
-/// With `narrow`, small integers take fewer bytes. Fresh memory costs more than finding them does.
+/// It also takes coded columns. With `narrow`, small integers take fewer bytes. Fresh memory costs more than finding them does.
 pub fn scatter_with(
     batch: &RecordBatch,
     partition_of: Vec<u32>,

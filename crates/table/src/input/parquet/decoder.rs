@@ -15,7 +15,7 @@ use parquet::errors::Result;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
 
 use super::fixed_lists::{self, ItemPages};
-use super::headers::{Headers, PageKind};
+use super::headers::{Header, Headers, PageKind, encoding};
 use crate::coded::{self, Strings, coded_type};
 use crate::limits::{MAX_CODED_BYTES, MAX_CODES, MIN_CODED_ROWS};
 use crate::piece::BatchSize;
@@ -44,13 +44,20 @@ impl Selection {
         self.metadata.file_metadata().created_by().unwrap_or_default()
     }
 
+    /// Whether all of a chunk's pages use one small dictionary. For any others, the parquet crate would
+    /// make dictionaries of its own, in memory that nothing counts.
     fn has_small_dictionary(&self, chunk: &ColumnChunkMetaData) -> bool {
-        let first = Headers::of(&self.file, chunk).next().ok().flatten();
-        first.is_some_and(|page| {
+        let mut headers = Headers::of(&self.file, chunk);
+        let mut pages = std::iter::from_fn(|| headers.next().ok().flatten());
+        let is_small = |page: Header| {
             page.kind == PageKind::Dictionary
                 && (1..=MAX_CODES as u64).contains(&page.values)
                 && page.bytes <= page.values * (4 + MAX_CODED_BYTES as u64)
-        })
+        };
+        pages.next().is_some_and(is_small)
+            && pages.all(|page| {
+                matches!(page.encoding, encoding::PLAIN_DICTIONARY | encoding::RLE_DICTIONARY)
+            })
     }
 }
 
@@ -59,7 +66,7 @@ pub type OpenChunk<'a> = &'a dyn Fn(usize) -> Result<Box<dyn PageReader>>;
 
 pub struct Decoder {
     columns: ParquetRecordBatchReader,
-    /// The columns that the others leave out, in order, and the schema of all.
+    /// The fixed-size lists, which `columns` leaves out, and the schema of all together.
     lists: Option<(Vec<ListDecoder>, SchemaRef)>,
 }
 
@@ -144,13 +151,15 @@ impl Decoder {
 
     pub fn next(&mut self) -> Result<Option<RecordBatch>, ArrowError> {
         let batch = self.columns.next().transpose()?;
-        let (Some(batch), Some((lists, schema))) = (&batch, &mut self.lists) else {
-            return Ok(batch);
+        let Some((lists, schema)) = &mut self.lists else { return Ok(batch) };
+        let uneven = || ArrowError::ParquetError("its columns differ in length".to_owned());
+        let Some(batch) = batch else {
+            let have_ended = lists.iter_mut().all(|list| list.items.next().is_none());
+            return if have_ended { Ok(None) } else { Err(uneven()) };
         };
         let mut columns = batch.columns().to_vec();
         for ListDecoder { place, item, size, items } in lists {
-            let ended = || ArrowError::ParquetError("a column ends too soon".to_owned());
-            let items = items.next().ok_or_else(ended)??.column(0).clone();
+            let items = items.next().ok_or_else(uneven)??.column(0).clone();
             let column = FixedSizeListArray::try_new_with_length(
                 item.clone(),
                 *size as i32,

@@ -15,9 +15,12 @@ use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
 use super::index::Index;
 use super::probe::{Joined, Joiner, Stream};
+use crate::cut::row_bytes;
 use crate::limits::MAX_BUCKETS;
 use crate::operator::runs::Runs;
-use crate::scratch::{Block, Scratch, chunks, keep_parcel, stream, whole, working_bytes};
+use crate::scratch::{
+    Block, Scratch, chunks, keep_parcel, stream, whole, working_bytes, working_bytes_of,
+};
 use crate::shard::scatter_in_steps;
 use crate::{Counts, Result, Sink, coded};
 
@@ -39,6 +42,14 @@ fn with_positions(
 
 fn positions(batch: &RecordBatch) -> &[u64] {
     batch.column(batch.num_columns() - 1).as_primitive::<UInt64Type>().values()
+}
+
+/// About what it takes to index blocks whose coded columns are expanded, as they may be in buckets.
+fn expanded_working_bytes(schema: &SchemaRef, blocks: &[Block]) -> Result<usize> {
+    let largest = Vec::from_iter(blocks.iter().max_by_key(|block| block.rows).cloned());
+    let rows = blocks.iter().map(|block| block.rows as usize).sum();
+    let bytes = row_bytes(&whole(schema, largest)?).saturating_mul(rows);
+    Ok(working_bytes(schema, blocks).max(working_bytes_of(schema, bytes, rows)))
 }
 
 /// One side, spread out.
@@ -131,8 +142,9 @@ impl Joiner<'_> {
         let other = 1 - side;
         let schema = self.operands.schema(other)?;
         let memory = crate::scratch::chunk_bytes(schema, scratch.memory_bytes());
-        let count =
-            (working_bytes(schema, indexed_blocks) / 2 * 3).div_ceil(memory).clamp(1, MAX_BUCKETS);
+        let count = (expanded_working_bytes(schema, indexed_blocks)? / 2 * 3)
+            .div_ceil(memory)
+            .clamp(1, MAX_BUCKETS);
         let hot_keys = self.hot_keys(other, indexed_blocks)?;
         let read_indexed = Box::new(|sink: Sink<'_>| stream(schema, indexed_blocks.to_vec(), sink));
         let indexed = self.spread(other, read_indexed, false, count, hot_keys.as_ref(), scratch)?;

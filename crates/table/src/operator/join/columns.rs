@@ -150,13 +150,7 @@ impl JoinColumns {
                 }
             };
             let (column, rows) = (column.ok_or_else(malformed)?, indices[side].len());
-            // A slice keeps all of its column in memory.
-            let is_most_of_it = |start: &usize| {
-                rows == column.len()
-                    || 2 * span_bytes(column, *start, start + rows)
-                        >= span_bytes(column, 0, column.len())
-            };
-            Ok(match run_starts[side].filter(is_most_of_it) {
+            Ok(match run_starts[side].filter(|start| may_slice(column, *start, rows)) {
                 Some(start) => column.slice(start, rows),
                 None if column.is_empty() => new_null_array(column.data_type(), rows),
                 None => arrow_select::take::take(column, &indices[side], None)?,
@@ -164,6 +158,16 @@ impl JoinColumns {
         });
         Ok(coded::batch(self.schema.plain(), columns.collect::<Result<_>>()?, pairs[0].len())?)
     }
+}
+
+/// Whether some rows of a column may be a slice of it, which keeps all of it in memory. Those of a nested
+/// column are always copied, since that drops any items under its nulls.
+fn may_slice(column: &ArrayRef, start: usize, rows: usize) -> bool {
+    if coded::as_coded(column).is_some() {
+        return 2 * rows >= column.len();
+    }
+    !column.data_type().is_nested()
+        && 2 * span_bytes(column, start, start + rows) >= span_bytes(column, 0, column.len())
 }
 
 /// The type that a key of the left side and one of the right meet in.

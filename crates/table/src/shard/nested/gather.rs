@@ -10,10 +10,10 @@ use arrow_buffer::{ArrowNativeType, Buffer, OffsetBuffer};
 use arrow_data::ArrayData;
 use arrow_schema::DataType;
 
-use super::{NODE_HEADER_BYTES, node_layout, plain_leaf};
+use super::node::{NODE_HEADER_BYTES, node_layout, plain_leaf};
 use crate::Result;
 use crate::schema::restore;
-use crate::shard::gather::column;
+use crate::shard::flat;
 use crate::shard::layout::{Descriptor, Layout};
 use crate::shard::part::{Part, damaged, nulls};
 
@@ -68,7 +68,7 @@ fn next_array(data_type: &DataType, counts: &[usize], unread: &mut [Part<'_>]) -
             let array = ArrayData::builder(data_type.clone()).len(len).nulls(nulls(&nodes, len));
             make_array(array.add_buffer(Buffer::default()).build()?)
         }
-        leaf => column(leaf, layout, &nodes, len)?,
+        leaf => flat::gather(leaf, layout, &nodes, len)?,
     })
 }
 

@@ -9,7 +9,7 @@ use arrow_array::{Array, ArrayRef};
 use arrow_buffer::bit_mask::set_bits;
 use arrow_buffer::{ArrowNativeType, BooleanBuffer, Buffer, OffsetBuffer};
 
-use super::{NODE_HEADER_BYTES, node_layout, plain_leaf};
+use super::node::{NODE_HEADER_BYTES, node_layout, plain_leaf};
 use crate::Result;
 use crate::lists::{self, Offsets};
 use crate::schema::convert;
