@@ -32,6 +32,8 @@ def categories(rng, file):
     [
         "shuffle {0} --on key",
         "shuffle {0} --on moving",
+        "shuffle {0} --on key,same --partitions 300",
+        "merge {0} {0} --on key --partitions 300",
         "sort {0} --by same,key:desc",
         "merge {0} {0} --on key --how outer",
         "merge {0}/1.parquet {0} --on key,same --how outer",
@@ -49,7 +51,8 @@ def test_codes_change_no_byte_of_a_part(tmp_path, job):
             )
     sent = {}
     for name in ["coded", "plain"]:
-        flags = ["--partitions", 4, "--workers", 2, "--nthreads", 1, "-o", tmp_path / f"{name}.out"]
+        flags = ["--workers", 2, "--nthreads", 1, "-o", tmp_path / f"{name}.out"]
+        flags += [] if "--partitions" in job else ["--partitions", 4]
         sent[name] = overhand(*job.format(tmp_path / name).split(), *flags)["bytes_sent"]
     coded, plain = (parts(tmp_path / f"{name}.out") for name in ["coded", "plain"])
     assert [part.read_bytes() for part in coded] == [part.read_bytes() for part in plain]

@@ -143,19 +143,19 @@ pub(crate) fn stream(schema: &SchemaRef, blocks: Vec<Block>, sink: Sink<'_>) -> 
             || blocks.peek().is_none_or(is_large)
         {
             bytes = 0;
-            give_in_steps(&whole(schema, std::mem::take(&mut group))?, sink)?;
+            give_in_steps(&whole(schema, std::mem::take(&mut group))?, GATHER_BYTES, sink)?;
         }
     }
     Ok(())
 }
 
 /// A few megabytes of codes can stand for far more, which a sink may expand.
-fn give_in_steps(batch: &RecordBatch, sink: Sink<'_>) -> Result<()> {
+pub(crate) fn give_in_steps(batch: &RecordBatch, step_bytes: usize, sink: Sink<'_>) -> Result<()> {
     let has_codes = batch.columns().iter().any(|column| as_coded(column).is_some());
-    if !has_codes || most_bytes(batch.columns()) <= 2 * GATHER_BYTES {
+    if !has_codes || most_bytes(batch.columns()) <= 2 * step_bytes {
         return sink(batch);
     }
-    let mut cutter = Cutter::new(GATHER_BYTES);
+    let mut cutter = Cutter::new(step_bytes.max(1));
     let mut give = |slices: &[RecordBatch]| slices.iter().try_for_each(&mut *sink);
     cutter.push(batch, &mut give)?;
     cutter.flush(&mut give)

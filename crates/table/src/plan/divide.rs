@@ -14,7 +14,7 @@ use crate::Result;
 use crate::error::malformed;
 use crate::limits::{DIVIDED_BLOCK_BYTES, MAX_READ_BYTES};
 use crate::scratch::{
-    Block, Loader, OwnMemory, Scratch, chunks, keep_parcel, whole, working_bytes,
+    Block, Loader, OwnMemory, Scratch, chunks, give_in_steps, keep_parcel, whole, working_bytes,
 };
 use crate::shard::scatter_in_steps;
 
@@ -75,8 +75,9 @@ impl Divider<'_> {
         let fits = all_working_bytes(&self.schemas, &sides) <= memory;
         let most_ranges = (memory / COPIES / DIVIDED_BLOCK_BYTES).max(2);
         let width = if fits { 1 } else { places.len().div_ceil(most_ranges) };
-        let keeper: &dyn Scratch = if fits { &OwnMemory } else { self.scratch };
-        let ranges = self.cut(&places, width, sides, keeper)?;
+        // Coded columns may expand as they are cut, and what then does not fit goes to the store.
+        let own_bytes = if fits { memory / COPIES * 2 } else { 0 };
+        let ranges = self.cut(&places, width, sides, own_bytes)?;
 
         let blocks = ranges.iter().flatten().flatten();
         let held_bytes = if fits { blocks.map(|block| block.bytes).sum() } else { 0 };
@@ -92,12 +93,13 @@ impl Divider<'_> {
     }
 
     /// Cuts rows into ranges of `width` places. Those of a single place lose their column of places.
+    /// Up to `own_bytes` of them stay in the task's memory.
     fn cut(
         &self,
         places: &Range<u32>,
         width: usize,
         sides: Sides,
-        keeper: &dyn Scratch,
+        mut own_bytes: usize,
     ) -> Result<Vec<Sides>> {
         let count = places.len().div_ceil(width);
         let mut ranges = vec![Sides::default(); count];
@@ -105,17 +107,25 @@ impl Divider<'_> {
         let at_once = COPIES * (count * 4 * DIVIDED_BLOCK_BYTES).max(MAX_READ_BYTES as usize / 4);
         let at_once = at_once.min(self.scratch.memory_bytes());
         for (side, (schema, blocks)) in self.schemas.iter().zip(sides).enumerate() {
-            for chunk in chunks(schema, blocks, at_once) {
-                let mut batch = whole(schema, chunk)?;
+            let mut cut_batch = |batch: &RecordBatch| {
+                let mut batch = batch.clone();
                 let targets = range_of_each_row(&batch, places, width as u32)?;
                 if width == 1 {
                     batch.remove_column(batch.num_columns() - 1);
                 }
                 for parcel in scatter_in_steps(&batch, &targets, &vec![0; count]) {
-                    for (range, block) in keep_parcel(keeper, parcel?)? {
+                    let parcel = parcel?;
+                    let fits = parcel.frame.len() <= own_bytes;
+                    own_bytes = own_bytes.saturating_sub(parcel.frame.len());
+                    let keeper: &dyn Scratch = if fits { &OwnMemory } else { self.scratch };
+                    for (range, block) in keep_parcel(keeper, parcel)? {
                         ranges[range][side].push(block);
                     }
                 }
+                Ok(())
+            };
+            for chunk in chunks(schema, blocks, at_once) {
+                give_in_steps(&whole(schema, chunk)?, at_once / COPIES, &mut cut_batch)?;
             }
         }
         Ok(ranges)

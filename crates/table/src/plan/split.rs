@@ -79,11 +79,9 @@ impl TablePlan {
         piece: &Piece,
         input: Option<Bytes>,
     ) -> Result<Splitter> {
-        // Only the Parquet writer takes codes, and only the CPU's scatter. A bin's rows are cut again, in
-        // steps that leave no room to expand them.
+        // Only the Parquet writer takes codes, and only the CPU's scatter.
         let keeps_codes = self.output().is_some_and(|output| output.format == Format::Parquet)
-            && self.engine == Engine::Cpu
-            && !self.stage.bins.need_dividing();
+            && self.engine == Engine::Cpu;
         let strings = if keeps_codes { Strings::MayBeCoded } else { Strings::Plain };
         self.split_in(workspace, strings, number, piece, input)
     }
