@@ -8,6 +8,7 @@ use overhand_comm::{Address, Role};
 use overhand_net::{NetArgs, scheduler_file};
 use overhand_process::{Stop, Tether};
 
+use crate::journal::Journal;
 use crate::{Options, Scheduler};
 
 /// The flags of `overhand scheduler` and `overhand-scheduler`.
@@ -25,9 +26,12 @@ pub struct SchedulerArgs {
     /// Transport; ucx falls back to TCP [default: ucx, or tls with --tls-cert]
     #[arg(long, value_parser = ["ucx", "tcp", "tls"])]
     protocol: Option<String>,
-    /// JSON file to write the address to, for workers and clients; removed on exit
+    /// JSON file to write the address to, for workers and clients; removed on exit [default: $OVERHAND_SCHEDULER_FILE]
     #[arg(long, value_name = "FILE")]
     scheduler_file: Option<PathBuf>,
+    /// Folder that keeps jobs and their history through a restart
+    #[arg(long, value_name = "DIR")]
+    state_directory: Option<PathBuf>,
     /// Evict a worker after this long without a heartbeat
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = overhand_process::parse_duration)]
     worker_ttl: Duration,
@@ -82,6 +86,11 @@ impl SchedulerArgs {
         let settings = self.net.settings()?;
         let registry = overhand_net::Registry::new(Role::Scheduler, &settings);
         let options = Options { worker_ttl: self.worker_ttl, steal_after: self.steal_after };
+        // First, so that a second scheduler is refused before it takes the scheduler file.
+        let state = overhand_rt::unblock(move || {
+            self.state_directory.as_deref().map(Journal::open).transpose()
+        })
+        .await?;
         let scheduler =
             Scheduler::bind(&registry, &Address::new(protocol, &host, self.port), options).await?;
         let address = overhand_net::advertised(scheduler.address());
@@ -97,15 +106,13 @@ impl SchedulerArgs {
         });
         let _file = self
             .scheduler_file
+            .or_else(overhand_process::scheduler_file_variable)
             .map(|path| scheduler_file::publish(&path, &address, url))
             .transpose()?;
         tracing::info!("the scheduler listens on {address}");
         // Nobody may be reading.
         let _ = writeln!(std::io::stdout(), "{address}");
-        let served = async {
-            scheduler.run().await;
-            Stop::Done
-        };
-        Ok(futures_lite::future::or(stop, served).await)
+        let served = async { scheduler.serve(state).await.map(|()| Stop::Done) };
+        futures_lite::future::or(async { Ok(stop.await) }, served).await
     }
 }

@@ -5,7 +5,9 @@
 mod command;
 #[doc(hidden)]
 pub mod core;
+mod journal;
 mod limits;
+mod lock;
 mod server;
 
 pub use command::SchedulerArgs;

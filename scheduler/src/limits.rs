@@ -34,8 +34,37 @@ pub const MAX_LINK_FAILURES: u8 = 2;
 pub const MAX_EXCHANGES: usize = 64;
 /// Every choice of a task looks at each kind in the job.
 pub const MAX_KINDS: usize = 4096;
-/// Ended jobs that `status` still lists.
-pub const JOB_HISTORY: usize = 100;
+/// Ended jobs that `wait` still finds.
+pub const JOB_HISTORY: usize = 1000;
+/// Those of them that `status` lists.
+pub const LISTED_JOBS: usize = 100;
+/// The inputs of a job that its status names, and the waits.
+pub const MAX_LISTED: usize = 16;
+/// What a job's user is told is kept with the job, up to so many lines.
+pub const MAX_NOTES: usize = 100;
+/// See [`MAX_NOTES`].
+pub const MAX_NOTE_CHARS: usize = 2000;
+/// A comm that ends after its client has been silent this long has been lost, and not closed by an exit.
+/// A client that may have given up a stopped scheduler has as long to come back.
+pub const SILENT_CLIENT: Duration = Duration::from_secs(30);
+/// After a restart, a job that is not detached waits this long for its client, whose laptop may be closed.
+pub const CLIENT_PATIENCE: Duration = Duration::from_secs(3600);
+/// How long the news of a job's end waits for its hidden folder to be cleared.
+pub const CLEARING_PATIENCE: Duration = Duration::from_secs(10);
+/// If no worker has come to clear it in this time, it is left to the next job with that output.
+pub const UNCLEARED_PATIENCE: Duration = Duration::from_secs(3600);
+/// The most that the scheduler's clock moves at once, so that no deadline passes while it is stopped.
+pub const MAX_CLOCK_STEP: Duration = Duration::from_millis(900);
+/// Within this time after such a stop, it has heard of all comms that were given up meanwhile.
+pub const AFTER_STALL: Duration = Duration::from_secs(5);
+/// More reviews than one scheduler will ever start.
+pub const FENCES_PER_START: u64 = 1 << 32;
+/// The state's file is written anew once it has this much more than twice what counts.
+pub const JOURNAL_SLACK_BYTES: usize = 4 << 20;
+/// How often a scheduler shows that it still has its state directory.
+pub const LOCK_BEAT: Duration = Duration::from_secs(2);
+/// One that cannot be seen is taken for dead after this long without that.
+pub const LOCK_SILENCE: Duration = Duration::from_secs(10);
 /// The runs that the dashboard's timeline shows: several for each worker of a large cluster.
 pub const TIMELINE_SPANS: usize = 4096;
 /// Batches of messages that may wait for the core. Beyond that, the comms' windows push back.

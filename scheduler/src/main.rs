@@ -11,10 +11,13 @@ struct Command {
     args: SchedulerArgs,
     #[command(flatten)]
     log: overhand_process::LogArgs,
+    #[command(flatten)]
+    _config: overhand_process::ConfigArgs,
 }
 
 fn main() -> anyhow::Result<()> {
-    let Command { args, log } = Command::parse();
+    let Command { args, log, .. } =
+        overhand_process::parse_with_config().unwrap_or_else(|error| error.exit());
     log.apply();
     overhand_process::serve(args.run())
 }

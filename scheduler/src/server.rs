@@ -2,23 +2,31 @@
 //! events, then places tasks once.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use async_channel::{Receiver, Sender};
 
-use overhand_comm::{Address, Backend, Connection, Listener, Message, Reader, Result, Writer};
+use overhand_comm::{
+    Address, Backend, Connection, Error, Listener, Message, Reader, Result, Writer,
+};
 use overhand_net::{Outbox, Registry};
+use overhand_process::ProcessIdentity;
 use overhand_protocol::WorkerId;
 use overhand_protocol::client::ToClient;
 use overhand_protocol::hello::{Hello, Refusal, Release};
 use overhand_protocol::overview::Overview;
+use overhand_protocol::table_job::Submission;
 use overhand_protocol::worker::ToWorker;
 use overhand_rt::Task;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::core::{ClientId, Core, Event, Instruction};
-use crate::limits::{EVENT_BATCHES, FAREWELL, HELLO_DEADLINE, IDLE_TICK, TICK};
+use crate::core::{ClientId, Core, Event, Instruction, Record};
+use crate::journal::{Journal, fence_by_clock};
+use crate::limits::{
+    AFTER_STALL, EVENT_BATCHES, FAREWELL, HELLO_DEADLINE, IDLE_TICK, MAX_CLOCK_STEP, SILENT_CLIENT,
+    TICK,
+};
 
 /// How a scheduler behaves.
 #[derive(Debug, Clone)]
@@ -93,28 +101,57 @@ impl Scheduler {
 
     /// Serves until a client shuts the cluster down. Dropping the future aborts every comm.
     pub async fn run(self) {
+        // Only a state directory can fail it.
+        let _ = self.serve(None).await;
+    }
+
+    /// The same, going on with the jobs of a state directory. It fails if that cannot be written.
+    pub(crate) async fn serve(self, state: Option<(Journal, Vec<Record>)>) -> anyhow::Result<()> {
+        let mut core = Core::new(self.options.worker_ttl, self.options.steal_after);
+        let (journal, records) = state.unzip();
+        core.set_wall_clock(wall_clock());
+        core.set_start(
+            journal.as_ref().map_or_else(fence_by_clock, Journal::first_fence),
+            journal.is_some(),
+        );
+        let has_exited = |job: &Submission| {
+            job.client.as_ref().and_then(ProcessIdentity::has_ended) == Some(true)
+        };
+        core.restore(records.unwrap_or_default(), has_exited);
+
         let (inputs, received) = self.inputs;
         let _accepting = overhand_rt::spawn(accept(self.listener, inputs.clone()));
 
-        let server = Server { inputs, workers: HashMap::new(), clients: HashMap::new() };
+        let server = Server {
+            inputs,
+            workers: HashMap::new(),
+            clients: HashMap::new(),
+            journal,
+            stalled_until: None,
+        };
         // On the async threads, beside the comms' own tasks, nothing is handed between threads.
-        overhand_rt::spawn(
-            server.serve(Core::new(self.options.worker_ttl, self.options.steal_after), received),
-        )
-        .await;
+        overhand_rt::spawn(server.serve(core, received)).await
     }
+}
+
+fn wall_clock() -> f64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
 }
 
 struct Server {
     inputs: Sender<Input>,
     workers: HashMap<WorkerId, PeerComm<ToWorker>>,
     clients: HashMap<ClientId, PeerComm<ToClient>>,
+    journal: Option<Journal>,
+    /// When the scheduler itself last came out of a stop.
+    stalled_until: Option<Instant>,
 }
 
 impl Server {
-    async fn serve(mut self, mut core: Core, received: Receiver<Input>) {
-        let started = Instant::now();
-        let mut ticked = started;
+    async fn serve(mut self, mut core: Core, received: Receiver<Input>) -> anyhow::Result<()> {
+        let mut now = Duration::ZERO;
+        let mut woken = Instant::now();
+        let mut ticked = woken;
         loop {
             let tick_at = ticked + if core.has_work() { TICK } else { IDLE_TICK };
             let first = overhand_rt::timeout(
@@ -122,18 +159,25 @@ impl Server {
                 received.recv(),
             )
             .await;
+            let slept = std::mem::replace(&mut woken, Instant::now()).elapsed();
+            now += slept.min(MAX_CLOCK_STEP);
+            if slept > MAX_CLOCK_STEP {
+                self.stalled_until = Some(woken);
+            }
+            core.set_wall_clock(wall_clock());
             let waiting = std::iter::from_fn(|| received.try_recv().ok()).take(EVENT_BATCHES);
             for input in first.and_then(Result::ok).into_iter().chain(waiting) {
-                let now = started.elapsed();
                 for event in self.on_input(input, &core) {
                     core.handle(now, event);
                 }
             }
             if Instant::now() >= tick_at {
                 ticked = Instant::now();
-                core.handle(started.elapsed(), Event::Tick);
+                core.handle(now, Event::Tick);
             }
-            if !self.carry_out(core.decide()) {
+            let instructions = core.decide();
+            self.save(core.take_records()).await?;
+            if !self.carry_out(instructions) {
                 break;
             }
             overhand_rt::yield_now().await;
@@ -144,6 +188,16 @@ impl Server {
         for comm in closing {
             comm.await;
         }
+        Ok(())
+    }
+
+    /// Nobody may hear of a change that a crash could still undo, so all else waits for this.
+    async fn save(&mut self, records: Vec<Record>) -> anyhow::Result<()> {
+        if let Some(mut journal) = self.journal.take_if(|_| !records.is_empty()) {
+            self.journal =
+                Some(overhand_rt::unblock(move || journal.save(records).map(|()| journal)).await?);
+        }
+        Ok(())
     }
 
     /// Keeps the comms in step with what has come, and gives the events for the core.
@@ -154,10 +208,25 @@ impl Server {
                 Vec::new()
             }
             Input::Events(events) => events,
+            // The client may have given up a silent scheduler, and is then dialling it again.
+            Input::Left(Event::ClientLeft(id))
+                if self.stalled_until.is_some_and(|at| at.elapsed() < AFTER_STALL) =>
+            {
+                self.clients.remove(&id);
+                let inputs = self.inputs.clone();
+                let unless_it_returns = async move {
+                    overhand_rt::sleep(SILENT_CLIENT).await;
+                    let _ = inputs.send(Input::Events(vec![Event::ClientLeft(id)])).await;
+                };
+                overhand_rt::spawn(unless_it_returns).detach();
+                vec![Event::ClientCutOff(id)]
+            }
             Input::Left(event) => {
                 match &event {
                     Event::WorkerLeft { worker, .. } => drop(self.workers.remove(worker)),
-                    Event::ClientLeft(id) => drop(self.clients.remove(id)),
+                    Event::ClientLeft(id) | Event::ClientCutOff(id) => {
+                        drop(self.clients.remove(id))
+                    }
                     _ => {}
                 }
                 vec![event]
@@ -168,7 +237,7 @@ impl Server {
                     connection.reader,
                     self.inputs.clone(),
                     move |message| Event::Worker(worker, message),
-                    move |cause| Event::WorkerLeft { worker, cause },
+                    move |cause, _| Event::WorkerLeft { worker, cause: cause.to_string() },
                 );
                 self.workers.insert(worker, PeerComm::new(connection.writer, reading));
                 vec![Event::WorkerJoined(worker, info)]
@@ -179,7 +248,13 @@ impl Server {
                     connection.reader,
                     self.inputs.clone(),
                     move |message| Event::Client(client, message),
-                    move |_| Event::ClientLeft(client),
+                    move |cause, silence| {
+                        if matches!(cause, Error::Stalled(_)) || silence >= SILENT_CLIENT {
+                            Event::ClientCutOff(client)
+                        } else {
+                            Event::ClientLeft(client)
+                        }
+                    },
                 );
                 self.clients.insert(client, PeerComm::new(connection.writer, reading));
                 Vec::new()
@@ -265,22 +340,25 @@ impl<T: Serialize + Send + Sync + 'static> PeerComm<T> {
     }
 }
 
+/// Passes on a peer's messages. At its end, `left` is told why, and how long the peer had been silent.
 async fn read<T: DeserializeOwned>(
     mut reader: Reader,
     inputs: Sender<Input>,
     event: impl Fn(T) -> Event,
-    left: impl FnOnce(String) -> Event,
+    left: impl FnOnce(Error, Duration) -> Event,
 ) {
+    let mut heard = Instant::now();
     let cause = loop {
         let events = match reader.read().await.and_then(|message| message.decode::<Vec<T>>()) {
             Ok(messages) => messages.into_iter().map(&event).collect(),
             Err(error) => break error,
         };
+        heard = Instant::now();
         if inputs.send(Input::Events(events)).await.is_err() {
             return;
         }
     };
-    let _ = inputs.send(Input::Left(left(cause.to_string()))).await;
+    let _ = inputs.send(Input::Left(left(cause, heard.elapsed()))).await;
 }
 
 async fn accept(listener: Box<dyn Listener>, inputs: Sender<Input>) {

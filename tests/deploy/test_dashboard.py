@@ -88,9 +88,12 @@ def hold_in_mid_job(url, worker):
 def shows_the_job(page, job, sent):
     cells = page.locator("#jobs tbody td")
     expect(cells.nth(1)).to_have_text("done")
+    expect(cells.nth(2)).to_have_text(job["user"])
+    expect(cells.nth(6)).to_have_text(f"{job['rows_written']:,}")
+    expect(page.locator("#jobs .details")).to_contain_text(job["inputs"][0])
     bars = [f"{phase['name']} {phase['total']}/{phase['total']}" for phase in job["phases"]]
     expect(page.locator("#jobs .bar")).to_have_text(bars)
-    expect(cells.nth(3)).to_have_text(f"{sent / 2**20:.1f} MiB")
+    expect(cells.nth(8)).to_have_text(f"{sent / 2**20:.1f} MiB")
     expect(page.locator("#links")).to_contain_text("tcp, fell back: 2 links")
     for phase in job["phases"]:
         expect(page.locator("#functions")).to_contain_text(f"{phase['name']}: {phase['total']}")
@@ -108,6 +111,7 @@ def test_the_page_the_report_and_the_metrics_agree_with_a_shuffle(cluster, page,
     shuffle = start("shuffle", source, "--on", "key", *output, *flags)
     hold_in_mid_job(url, workers[1])
     expect(page.locator("#totals")).to_contain_text("1 running job")
+    expect(page.locator("#jobs .details")).to_contain_text("no heartbeat, on worker plain")
     workers[1].send_signal(signal.SIGCONT)
     sent = json.load(shuffle.stdout)["bytes_sent"]
     assert shuffle.wait(60) == 0

@@ -86,7 +86,7 @@ def one_loss(data: Path, when: str) -> None:
     with running(data, 4) as cluster:
         calm, right = cluster.finish(cluster.shuffle(*flags))
         client = cluster.shuffle(*flags)
-        while not any(data.glob(".out*/attempts/*-*")):
+        while not any(data.glob(".out*/attempts/part-*")):
             assert client.poll() is None, "the job has ended before the kill"
             time.sleep(0.005)
         cluster.kill_oldest()

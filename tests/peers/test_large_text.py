@@ -132,7 +132,7 @@ def test_json_lines_are_scanned_in_stretches_and_sorted(tmp_path, flags):
     rows[LATE] = f'{{"id": {ROWS - LATE}, "late": [1.5]}}\n'
     (tmp_path / "in.jsonl").write_text("".join(rows))
     overhand("sort", tmp_path / "in.jsonl", "--by", "id", "-o", tmp_path / "out", *flags)
-    assert overhand("status", *flags[:2])["jobs"][-2]["name"] == "scan"
+    assert overhand("status", *flags[:2])["jobs"][-1]["phases"][0]["name"] == "scan"
     table = pa.concat_tables(map(pq.read_table, parts(tmp_path / "out")))
     assert table["id"].to_pylist() == list(range(1, ROWS + 1))
     assert table["late"].drop_null().to_pylist() == [[1.5]]

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::network::Network;
 use crate::peer::Rig;
-use crate::process::{Ended, Process};
+use crate::process::{Ended, Process, Signal};
 use crate::wait_for;
 
 /// A scheduler and its workers, which are named `w0`, `w1` and so on.
@@ -20,7 +20,12 @@ pub struct Cluster<'a> {
     /// If there is one, each worker is a host of its own on it.
     pub network: Option<Network>,
     started: usize,
+    /// Workers and clients find the scheduler by its file, since its address changes with each restart.
+    is_lasting: bool,
 }
+
+/// The flags of a scheduler that can be restarted.
+const LASTING: &str = "--state-directory state";
 
 fn at_hub(network: &Option<Network>, command: std::process::Command) -> std::process::Command {
     network.as_ref().map(|network| network.on_hub(&command)).unwrap_or(command)
@@ -41,7 +46,44 @@ impl<'a> Cluster<'a> {
         );
         let scheduler =
             rig.sandbox.spawn(&mut at_hub(&network, rig.command("overhand-scheduler", &args)));
-        Self { rig, address: scheduler.line(), workers: Vec::new(), scheduler, network, started: 0 }
+        let address = scheduler.line();
+        Self {
+            rig,
+            address,
+            workers: Vec::new(),
+            scheduler,
+            network,
+            started: 0,
+            is_lasting: false,
+        }
+    }
+
+    /// Starts a scheduler that keeps its state in `state`, and workers.
+    pub fn lasting(rig: &'a Rig, workers: usize) -> Self {
+        let mut cluster = Self { is_lasting: true, ..Self::new(rig, LASTING) };
+        cluster.add_workers(workers, "");
+        cluster
+    }
+
+    /// Kills such a scheduler, calls `meanwhile`, and starts the next.
+    pub fn restart_scheduler<T>(&mut self, meanwhile: impl FnOnce() -> T) -> T {
+        if !self.scheduler.has_ended() {
+            self.scheduler.signal(Signal::KILL);
+        }
+        crate::wait_until("the scheduler to die", || self.scheduler.has_ended());
+        let found = meanwhile();
+        Self { address: self.address, scheduler: self.scheduler, .. } =
+            Self::new(self.rig, LASTING);
+        found
+    }
+
+    /// The flag that names the scheduler, or else its address after `prefix`.
+    fn contact(&self, prefix: &str) -> String {
+        if self.is_lasting {
+            "--scheduler-file scheduler.json".to_owned()
+        } else {
+            format!("{prefix} {}", self.address)
+        }
     }
 
     /// Starts a scheduler and workers, and waits until they have joined.
@@ -60,7 +102,8 @@ impl<'a> Cluster<'a> {
     pub fn add_workers_of(&mut self, program: &str, count: usize, flags: &str) {
         for number in self.started..self.started + count {
             let threads = if flags.contains("--nthreads") { "" } else { "--nthreads 1" };
-            let args = format!("{} --no-nanny {threads} --name w{number} {flags}", self.address);
+            let args =
+                format!("{} --no-nanny {threads} --name w{number} {flags}", self.contact(""));
             let mut command = self.rig.command(program, &args);
             if let Some(network) = &mut self.network {
                 command = network.on_new_host(&command);
@@ -73,7 +116,7 @@ impl<'a> Cluster<'a> {
 
     /// Starts a client's command, with `--json`.
     pub fn begin(&self, args: &str) -> Process {
-        let args = format!("{args} --json --scheduler {} --connect-timeout 150s", self.address);
+        let args = format!("{args} --json {} --connect-timeout 150s", self.contact("--scheduler"));
         self.rig.sandbox.spawn(&mut at_hub(&self.network, self.rig.command("overhand", &args)))
     }
 

@@ -47,9 +47,15 @@ impl Sandbox {
         command.env("OVERHAND_TOKEN", TOKEN).env("OVERHAND_TEST_SANDBOX", self.folder.path());
         // The machine's own GPUs must not change what a test starts.
         command.env("CUDA_VISIBLE_DEVICES", "").env("OVERHAND_DASHBOARD_ADDRESS", "127.0.0.1:0");
-        ["OVERHAND_SCHEDULER", "OVERHAND_LOG", "XDG_CONFIG_HOME"]
-            .iter()
-            .for_each(|name| _ = command.env_remove(name));
+        [
+            "OVERHAND_SCHEDULER",
+            "OVERHAND_SCHEDULER_FILE",
+            "OVERHAND_CONFIG",
+            "OVERHAND_LOG",
+            "XDG_CONFIG_HOME",
+        ]
+        .iter()
+        .for_each(|name| _ = command.env_remove(name));
         command
     }
 

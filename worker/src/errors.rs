@@ -1,11 +1,8 @@
 //! Carries failures between the worker and the layers below it.
 
 use overhand_buffer::DeviceError;
+pub use overhand_job::request::table_failure;
 use overhand_protocol::{Failure, code};
-
-pub fn table_failure(error: overhand_table::Error) -> Failure {
-    Failure::new(error.kind.code(), error.message).at(error.path)
-}
 
 /// As with a failed disk, the job goes on without this worker.
 pub fn device_failure(error: DeviceError) -> Failure {

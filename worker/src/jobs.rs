@@ -16,7 +16,8 @@ use crate::errors::table_failure;
 use crate::exchange::{Coordinator, Endpoint, Holdings, KeptPieces, KnownOwners, Receiver, Sides};
 use crate::limits::{JOB_POLL, JOB_WAIT};
 use crate::links::{Links, RequiredLanes};
-use crate::store::{Charge, JobStore};
+use crate::store::{Charge, JobStore, Reservation};
+use crate::waits::Cause;
 
 /// The small side of a broadcast merge, with the memory of its index if it has one.
 pub struct SmallSide {
@@ -60,7 +61,13 @@ impl Job {
             id: start.job,
             kept: KeptPieces::new(store.clone()),
             store,
-            endpoint: Arc::new(Endpoint { links, lanes, sharing: Default::default(), receiver }),
+            endpoint: Arc::new(Endpoint {
+                links,
+                lanes,
+                sharing: Default::default(),
+                receiver,
+                waits: Default::default(),
+            }),
             owners: KnownOwners::default(),
             least_reader_bytes: AtomicU64::new(0),
             plan: OnceLock::new(),
@@ -102,6 +109,14 @@ impl Job {
             }
         });
         try_join_all(checks).await.map(drop)
+    }
+
+    /// Waits for a task's share of the worker's memory.
+    pub async fn reserve_working(&self, bytes: usize) -> Reservation {
+        self.endpoint
+            .waits
+            .during(Cause::Memory(bytes), self.store.shared().reserve_working(bytes))
+            .await
     }
 
     pub fn holdings(&self) -> &Holdings {

@@ -33,6 +33,7 @@ mod run;
 mod session;
 mod store;
 mod threads;
+mod waits;
 
 pub use arrow_array;
 pub use bytes::Bytes;

@@ -44,3 +44,7 @@ pub const RESULT_PART_BYTES: usize = 1 << 20;
 pub const IDLE_LINK: Duration = Duration::from_secs(300);
 /// A reply waits this long for room, and then goes without: a frozen peer may be sitting on all of it.
 pub const OUTGOING_WAIT: Duration = Duration::from_secs(5);
+/// Shorter waits are part of any healthy job, and `status` does not show them.
+pub const NOTABLE_WAIT: Duration = Duration::from_secs(1);
+/// The oldest few calls to storage show what hangs.
+pub const MAX_SLOW_CALLS: usize = 4;

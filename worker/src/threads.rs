@@ -8,6 +8,9 @@ use futures_channel::oneshot;
 use overhand_protocol::{Failure, code};
 use parking_lot::{Condvar, Mutex};
 
+/// The name of the threads that run tasks.
+pub const COMPUTE_THREADS: &str = "overhand-task";
+
 type Work = Box<dyn FnOnce() + Send>;
 
 struct Shared {

@@ -5,7 +5,7 @@ use std::io::Write;
 use clap::{CommandFactory, Parser, Subcommand};
 use overhand_client::Error;
 
-use crate::{cluster, doctor, head, job, output, status};
+use crate::{cluster, doctor, follow, head, job, output, overview, status};
 
 /// Shuffles large tables across a cluster, over UCX or TCP
 #[derive(Parser)]
@@ -22,6 +22,8 @@ pub struct Cli {
     command: Command,
     #[command(flatten)]
     log: overhand_process::LogArgs,
+    #[command(flatten)]
+    _config: overhand_process::ConfigArgs,
 }
 
 #[derive(Subcommand)]
@@ -54,8 +56,13 @@ pub enum Command {
     /// Print the first rows of a file, a folder or a glob
     #[command(after_help = "Example:\n  overhand head export.csv -n 5 --null NA")]
     Head(head::HeadArgs),
-    /// List a cluster's workers and jobs
-    Status(cluster::ClusterCommand),
+    /// Follow a job from any machine, and end as it would have
+    #[command(
+        after_help = "Example:\n  overhand shuffle events/ --on user_id --output by-user --detach --name nightly\n  overhand wait nightly"
+    )]
+    Wait(follow::WaitArgs),
+    /// List a cluster's workers and jobs, and what each job waits for
+    Status(overview::StatusArgs),
     /// Show the bytes, bandwidth and transport between each pair of workers
     Transfers(cluster::ClusterCommand),
     /// Cancel a job
@@ -91,15 +98,19 @@ pub fn print_completions(shell: clap_complete::Shell) -> std::io::Result<()> {
 
 /// The command line. Wrong usage ends the program, with JSON too if that was asked for.
 pub fn parse() -> Command {
-    Cli::try_parse().inspect(|cli| cli.log.apply()).map(|cli| cli.command).unwrap_or_else(|error| {
-        if error.use_stderr() && std::env::args_os().any(|arg| arg == "--json") {
-            let text = error.to_string();
-            let cause = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
-            output::print_failure_json(&Error::new(
-                output::USAGE,
-                Vec::from_iter(cause.split_whitespace()).join(" "),
-            ));
-        }
-        error.exit()
-    })
+    overhand_process::parse_with_config::<Cli>()
+        .inspect(|cli| cli.log.apply())
+        .map(|cli| cli.command)
+        .unwrap_or_else(|error| {
+            if error.use_stderr() && std::env::args_os().any(|arg| arg == "--json") {
+                let text = error.to_string();
+                let cause =
+                    text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+                output::print_failure_json(&Error::new(
+                    output::USAGE,
+                    Vec::from_iter(cause.split_whitespace()).join(" "),
+                ));
+            }
+            error.exit()
+        })
 }

@@ -1,14 +1,36 @@
 //! `--explain`: what a job would do, in words.
 
 use overhand_client::{Error, Format};
+use overhand_job::course::{blow_up_warning, in_words};
+use overhand_job::request::table_failure;
 use overhand_process::format_bytes;
-use overhand_table::{Explanation, Query};
+use overhand_table::{Explanation, Query, for_samples};
 
-use crate::output::{Report, count, table, table_error};
+use crate::output::{Report, count, table};
+
+#[derive(serde::Serialize)]
+struct Json<'a> {
+    #[serde(flatten)]
+    explained: &'a Explanation,
+    /// A merge's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    estimated_rows: Option<u64>,
+}
 
 pub async fn run(query: Query, partitions: Option<u32>, format: Format) -> Result<Report, Error> {
-    let explained = overhand_rt::unblock(move || query.plan(partitions, format)?.explain()).await;
-    let explained = explained.map_err(table_error)?;
+    let explain = move || {
+        let planned = query.clone().plan(partitions, format)?;
+        let explained = planned.explain()?;
+        // The skew has read the same keys, so this can only fail for want of memory.
+        let estimate = planned.estimate_merge(&for_samples()).ok().flatten();
+        if let Some(warning) =
+            estimate.as_ref().and_then(|estimate| blow_up_warning(&query, &planned, estimate))
+        {
+            tracing::warn!("{warning}");
+        }
+        Ok((explained, estimate.map(|estimate| estimate.rows)))
+    };
+    let (explained, estimated_rows) = overhand_rt::unblock(explain).await.map_err(table_failure)?;
     let Explanation { kind, plan, inputs, keys, schema, partitions, skew } = &explained;
     let mut rows = vec![["Plan".to_owned(), format!("{kind}: {plan}")]];
     let names: &[_] = if inputs.len() == 1 { &["Input"] } else { &["Left", "Right"] };
@@ -26,6 +48,12 @@ pub async fn run(query: Query, partitions: Option<u32>, format: Format) -> Resul
             };
             rows.push(["  key".to_owned(), format!("{}: {}{cast}", own.name, own.r#type)]);
         }
+    }
+    if let Some(estimate) = estimated_rows {
+        rows.push([
+            "Result".to_owned(),
+            format!("about {} rows, by a sample of the keys", in_words(estimate)),
+        ]);
     }
     rows.push(["Partitions".to_owned(), partitions.to_string()]);
     if skew.sampled_rows > 0 {
@@ -54,5 +82,5 @@ pub async fn run(query: Query, partitions: Option<u32>, format: Format) -> Resul
             .map(|column| vec![String::new(), column.name.clone(), column.r#type.clone()])
             .collect(),
     ));
-    Report::new(lines, &explained)
+    Report::new(lines, &Json { explained: &explained, estimated_rows })
 }

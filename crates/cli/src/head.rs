@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use overhand_client::Error;
+use overhand_job::request::table_failure;
 use serde_json::json;
 
-use crate::output::{Report, table, table_error};
+use crate::output::{Report, table};
 use crate::reading::ReadArgs;
 
 /// Longer values are cut, except in JSON.
@@ -35,7 +36,7 @@ pub async fn run(
     let preview = overhand_rt::unblock(move || {
         overhand_table::preview(&reading.table(&paths, columns), rows)
     });
-    let preview = preview.await.map_err(table_error)?;
+    let preview = preview.await.map_err(table_failure)?;
     let (names, types): (Vec<_>, Vec<_>) =
         preview.columns.iter().map(|(name, kind)| (name.clone(), cut(kind))).unzip();
     let values = preview

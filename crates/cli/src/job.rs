@@ -1,29 +1,24 @@
-//! The table jobs: their flags, their cluster and their summary.
+//! The table jobs: their flags, and their start on a cluster.
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use futures_lite::future;
 use overhand_client::{
-    Client, Compression, Engine, Error, Format, How, KeepShards, MergeOptions, Output, Summary,
-    TableJob,
+    Client, Compression, Engine, Error, Following, Format, How, KeepShards, MergeOptions, Output,
+    TableJob, check_job_name,
 };
 use overhand_process::parse_duration;
 use overhand_table::Query;
 use overhand_table::limits::MAX_PARTITIONS;
 
 use crate::cluster::ClusterArgs;
+use crate::follow::follow;
 use crate::local::LocalArgs;
 use crate::output::{Report, USAGE};
-use crate::progress::Progress;
 use crate::reading::ReadArgs;
 use crate::report::Recorder;
 use crate::sides::SideArgs;
-use crate::summary::describe;
-
-/// Once it is set, the output may be committed, so a signal no longer changes the outcome.
-pub static JOB_ENDED: AtomicBool = AtomicBool::new(false);
+use crate::signal::{NOTHING_WRITTEN, on_signal_say};
 
 #[derive(clap::Args)]
 struct Inputs {
@@ -76,6 +71,9 @@ pub struct MergeArgs {
     /// key: parts by key, rows in order. any: neither, so that a small side can be broadcast
     #[arg(long, default_value = "key", value_parser = ["key", "any"])]
     layout: String,
+    /// Stop, and write nothing, once the result has more rows than this
+    #[arg(long, value_name = "N")]
+    max_rows: Option<u64>,
     #[command(flatten)]
     sides: SideArgs,
     #[command(flatten)]
@@ -129,15 +127,24 @@ pub struct JobArgs {
     /// Save the dashboard's views in a file, however the job ends
     #[arg(long, value_name = "FILE.html", conflicts_with = "explain")]
     report: Option<PathBuf>,
+    /// Print the job's id and return; the job goes on in the cluster, and `overhand wait` follows it
+    #[arg(long, conflicts_with_all = ["explain", "report"])]
+    detach: bool,
+    /// A name for `status`, `wait` and `cancel`; if the same job is running under it, only follow that
+    #[arg(long, value_parser = check_job_name)]
+    name: Option<String>,
     /// Print one JSON value
     #[arg(long)]
     pub json: bool,
     /// Start only once the cluster has this many workers
     #[arg(long, value_name = "N", default_value_t = 1, help_heading = "Cluster")]
     wait_for_workers: u32,
-    /// How long to wait for those workers, and for a scheduler file
+    /// How long to wait for those workers, for a scheduler file, and for a scheduler that restarts
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = parse_duration, help_heading = "Cluster")]
     wait_timeout: Duration,
+    /// Go on without a worker on which one call to a file system takes this long
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = parse_duration, help_heading = "Cluster")]
+    io_timeout: Duration,
     /// Fail before data moves if a link would use any other lane, such as sysv,posix or rc_mlx5
     #[arg(long, value_name = "LANE[,LANE]", value_delimiter = ',', help_heading = "Cluster")]
     require_lanes: Vec<String>,
@@ -176,55 +183,64 @@ impl JobArgs {
             .await
     }
 
-    async fn run(&self, query: Query, verb: &str) -> Result<Report, Error> {
+    async fn run(&self, query: Query, max_rows: Option<u64>) -> Result<Report, Error> {
         let output = self.output()?;
         if self.explain {
             return crate::explain::run(query, self.partitions, self.format).await;
         }
-        let mut recorder = self.report.as_deref().map(Recorder::new).transpose()?;
-        let summary = self.follow(query, output, recorder.as_mut()).await;
-        if let Some(recorder) = &mut recorder {
-            recorder.outcome = summary
-                .as_ref()
-                .map(|summary| describe(summary, verb))
-                .map_err(ToString::to_string);
+        if !self.detach {
+            let recorder = self.report.as_deref().map(Recorder::new).transpose()?;
+            return follow(self.start(query, output, max_rows), recorder).await;
         }
-        summary.and_then(|summary| Report::new(describe(&summary, verb), &summary))
+        if !self.cluster.names_a_cluster()? {
+            let what = "--detach needs a cluster that outlives this command; name one with --scheduler or --scheduler-file";
+            return Err(Error::new(USAGE, what));
+        }
+        let ticket = self.start(query, output, max_rows).await?.1.ticket();
+        if !ticket.is_detached {
+            tracing::warn!(
+                "job {} was not detached, so it still ends with its own client",
+                ticket.job
+            );
+        }
+        let json =
+            serde_json::json!({ "state": "submitted", "job": ticket.job, "name": self.name });
+        Report::new(vec![ticket.job.to_string()], &json)
     }
 
-    async fn follow(
+    async fn start(
         &self,
         query: Query,
         output: Output,
-        recorder: Option<&mut Recorder>,
-    ) -> Result<Summary, Error> {
-        let job = TableJob::new(query, output).await?;
-        let job = job
+        max_rows: Option<u64>,
+    ) -> Result<(Client, Following), Error> {
+        let mut job = TableJob::within(query, output, self.io_timeout)
+            .await?
             .wait_for_workers(self.wait_for_workers, self.wait_timeout)
             .require_lanes(&self.require_lanes)
             .keep_shards(self.keep_shards())
             .engine(self.engine());
-        let progress = Progress::new();
-        let work = async {
-            let client = self.client().await?;
-            let running = client.run_watching(job, |status| progress.update(status));
-            let Some(recorder) = recorder else { return running.await };
-            let summary =
-                future::or(running, async { match recorder.follow(&client).await {} }).await;
-            recorder.outcome = summary
-                .as_ref()
-                .map(|summary| describe(summary, "Wrote"))
-                .map_err(ToString::to_string);
-            JOB_ENDED.store(true, Ordering::Relaxed);
-            recorder.look_last(&client).await;
-            summary
-        };
-        future::or(work, async { match progress.show().await {} }).await
+        if let Some(name) = &self.name {
+            job = job.name(name);
+        }
+        if let Some(rows) = max_rows {
+            job = job.max_rows(rows);
+        }
+        // The cluster commits, and may be quicker than a signal.
+        let place = job.place().clone();
+        let earlier_result = place.result_stamp();
+        on_signal_say(move || match place.result_stamp() == earlier_result {
+            true => NOTHING_WRITTEN.to_owned(),
+            false => format!("{} had just appeared, and is whole", place.target.display()),
+        });
+        let client = self.client().await?;
+        let job = client.start_table_job(job, self.detach).await?;
+        Ok((client, job))
     }
 }
 
 pub async fn shuffle(ShuffleArgs { inputs, on, job }: ShuffleArgs) -> Result<Report, Error> {
-    job.run(Query::Shuffle(job.reading.table(&inputs.paths, inputs.columns), on), "Shuffled").await
+    job.run(Query::Shuffle(job.reading.table(&inputs.paths, inputs.columns), on), None).await
 }
 
 pub async fn merge(args: MergeArgs) -> Result<Report, Error> {
@@ -240,7 +256,7 @@ pub async fn merge(args: MergeArgs) -> Result<Report, Error> {
         left.table(&[args.left], args.left_columns),
         right.table(&[args.right], args.right_columns),
     ];
-    args.job.run(Query::Merge(Box::new(sides), options), "Merged").await
+    args.job.run(Query::Merge(Box::new(sides), options), args.max_rows).await
 }
 
 pub async fn sort(SortArgs { inputs, by, job }: SortArgs) -> Result<Report, Error> {
@@ -249,6 +265,5 @@ pub async fn sort(SortArgs { inputs, by, job }: SortArgs) -> Result<Report, Erro
         Some((column, order)) if order.eq_ignore_ascii_case("asc") => (column.to_owned(), false),
         _ => (key.clone(), false),
     });
-    job.run(Query::Sort(job.reading.table(&inputs.paths, inputs.columns), by.collect()), "Sorted")
-        .await
+    job.run(Query::Sort(job.reading.table(&inputs.paths, inputs.columns), by.collect()), None).await
 }

@@ -5,16 +5,19 @@ mod bench;
 mod cluster;
 mod doctor;
 mod explain;
+mod follow;
 mod head;
 mod job;
 mod local;
 mod output;
+mod overview;
 mod progress;
 mod reading;
 #[cfg(test)]
 mod reference;
 mod report;
 mod sides;
+mod signal;
 mod status;
 mod summary;
 
@@ -41,7 +44,8 @@ fn main() -> anyhow::Result<()> {
         Command::Sort(args) => client(args.job.json, job::sort(args)),
         Command::Transfers(args) => client(args.json, status::transfers(args)),
         Command::Head(args) => client(args.json, head::run(args)),
-        Command::Status(args) => client(args.json, status::status(args)),
+        Command::Wait(args) => client(args.cluster.json, follow::wait(args)),
+        Command::Status(args) => client(args.cluster.json, overview::status(args)),
         Command::Cancel(args) => client(args.cluster.json, status::cancel(args)),
         Command::Retire(args) => client(args.cluster.json, status::retire(args)),
         Command::Shutdown(args) => client(args.json, status::shutdown(args)),
@@ -60,7 +64,7 @@ fn client(json: bool, command: impl Future<Output = Result<Report, Error>>) -> a
     let stop = overhand_process::stop_requested(None)?;
     let stopped = async {
         let stop = stop.await;
-        if job::JOB_ENDED.load(Ordering::Relaxed) { future::pending().await } else { Err(stop) }
+        if signal::JOB_ENDED.load(Ordering::Relaxed) { future::pending().await } else { Err(stop) }
     };
     let outcome = overhand_rt::block_on(future::or(async { Ok(command.await) }, stopped));
     std::process::exit(match outcome {
@@ -69,7 +73,7 @@ fn client(json: bool, command: impl Future<Output = Result<Report, Error>>) -> a
         Err(stop) => {
             let how = if stop == Stop::Interrupted { "interrupted" } else { "terminated" };
             output::print_failure(
-                &Error::new(code::CANCELLED, format!("{how}; nothing was written")),
+                &Error::new(code::CANCELLED, format!("{how}; {}", signal::aftermath())),
                 json,
             );
             stop.exit_code()

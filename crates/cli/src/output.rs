@@ -1,8 +1,9 @@
 //! Results to standard output, failures to standard error, and the exit status of each.
 
 use std::io::{ErrorKind, Write};
+use std::sync::OnceLock;
 
-use overhand_client::{Error, code};
+use overhand_client::{Error, JobId, code};
 use overhand_process::printable;
 use overhand_protocol::Class;
 use serde::Serialize;
@@ -11,9 +12,8 @@ use unicode_width::UnicodeWidthStr;
 /// The code of a failure that is wrong usage.
 pub const USAGE: &str = "usage";
 
-pub fn table_error(error: overhand_table::Error) -> Error {
-    Error::new(error.kind.code(), error.message).at(error.path)
-}
+/// The job that the command follows, once that has an id.
+pub static JOB: OnceLock<JobId> = OnceLock::new();
 
 /// A command's result, for people and for scripts.
 pub struct Report {
@@ -64,8 +64,11 @@ pub fn print_failure(error: &Error, json: bool) -> i32 {
 
 pub fn print_failure_json(error: &Error) {
     let state = if error.class() == Class::Cancelled { "cancelled" } else { "failed" };
-    let _ =
-        writeln!(std::io::stdout(), "{}", serde_json::json!({ "state": state, "error": error }));
+    let mut json = serde_json::json!({ "state": state, "error": error });
+    if let Some(job) = JOB.get() {
+        json["job"] = job.0.into();
+    }
+    let _ = writeln!(std::io::stdout(), "{json}");
 }
 
 /// Lines up the cells in columns.

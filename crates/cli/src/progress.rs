@@ -6,8 +6,9 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use overhand_client::{JobState, JobStatus};
+use overhand_client::JobState;
 use overhand_process::{format_bytes, printable};
+use overhand_protocol::overview::JobView;
 
 const LINE_INTERVAL: Duration = Duration::from_secs(30);
 const FRAME_INTERVAL: Duration = Duration::from_millis(200);
@@ -35,16 +36,20 @@ impl Progress {
         Self { bar, line: Mutex::new("waiting for the cluster".to_owned()) }
     }
 
-    pub fn update(&self, job: &JobStatus) {
+    pub fn update(&self, view: &JobView) {
+        let job = &view.status;
         let phase = job.phases.iter().find(|phase| phase.done < phase.total);
-        let doing = match phase {
-            _ if job.state == JobState::Waiting => "waiting for workers".to_owned(),
+        let mut doing = match phase {
+            _ if job.state == JobState::Waiting => "starting".to_owned(),
             Some(phase) => {
                 let sent = format_bytes(job.traffic.bytes_sent);
                 format!("{} {} of {}, {sent} sent", printable(&phase.name), phase.done, phase.total)
             }
             None => "finishing".to_owned(),
         };
+        if let Some(wait) = view.waiting_for.first() {
+            doing += &printable(&format!("; waiting for {wait}"));
+        }
         *self.line.lock().unwrap_or_else(PoisonError::into_inner) =
             format!("{:.0}%: {doing}", 100.0 * job.progress);
         if let Some(bar) = &self.bar {

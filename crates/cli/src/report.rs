@@ -40,7 +40,7 @@ impl Recorder {
                 format!("the report {} cannot be written: {error}", path.display()),
             )
         };
-        let outcome = Err("The job was stopped by a signal, and nothing was written.".to_owned());
+        let outcome = Err("The command was stopped by a signal.".to_owned());
         Ok(Self {
             path: path.to_owned(),
             draft: Some(draft.map_err(unwritable)?),

@@ -1,16 +1,17 @@
-//! The commands that look at a cluster, or stop something in it.
+//! The commands that look at a cluster's links, or stop something in it.
 
-use overhand_client::{Error, JobId, JobStatus, WorkerStatus};
+use overhand_client::{Error, JobId, code};
 use overhand_process::format_bytes;
 use serde_json::json;
 
 use crate::cluster::ClusterCommand;
-use crate::output::{Report, count, table};
+use crate::output::{Report, table};
+use crate::overview::find_job;
 
 #[derive(clap::Args)]
 pub struct CancelArgs {
-    /// The job's id, as `overhand status` lists it
-    job: u64,
+    /// The job's id or name, as `overhand status` lists them
+    job: String,
     #[command(flatten)]
     pub cluster: ClusterCommand,
 }
@@ -21,65 +22,6 @@ pub struct RetireArgs {
     worker: String,
     #[command(flatten)]
     pub cluster: ClusterCommand,
-}
-
-pub async fn status(args: ClusterCommand) -> Result<Report, Error> {
-    let client = args.connect().await?;
-    let (status, comm) = (client.status().await?, client.comm());
-    let mut lines = vec![format!(
-        "Scheduler {} over {}, {}",
-        comm.peer,
-        comm.path(),
-        count(status.workers.len() as u64, "worker")
-    )];
-    let mut list = |heads: &[&str], rows: Vec<Vec<String>>| {
-        if !rows.is_empty() {
-            lines.push(String::new());
-            lines.extend(table(
-                [vec![heads.iter().map(|head| head.to_string()).collect()], rows].concat(),
-            ));
-        }
-    };
-    list(
-        &["WORKER", "ADDRESS", "PID", "GPU", "THREADS", "TASKS", "MEMORY"],
-        status.workers.iter().map(worker_row).collect(),
-    );
-    list(&["JOB", "NAME", "STATE", "PROGRESS", "SENT"], status.jobs.iter().map(job_row).collect());
-    let jobs = status.jobs.iter().map(|job| {
-        json!({
-            "id": job.id, "name": job.name, "state": job.state, "progress": job.progress, "phases": job.phases,
-            "bytes_sent": job.traffic.bytes_sent, "bytes_resent": job.traffic.bytes_resent,
-            "workers_lost": job.workers_lost,
-        })
-    });
-    Report::new(lines, &json!({ "workers": status.workers, "jobs": Vec::from_iter(jobs) }))
-}
-
-fn worker_row(worker: &WorkerStatus) -> Vec<String> {
-    let memory =
-        format!("{} of {}", format_bytes(worker.bytes_held), format_bytes(worker.memory_limit));
-    let WorkerStatus { name, address, pid, nthreads, tasks, .. } = worker;
-    vec![
-        name.clone(),
-        address.to_string(),
-        pid.to_string(),
-        worker.device.clone().unwrap_or("-".to_owned()),
-        nthreads.to_string(),
-        tasks.to_string(),
-        memory,
-    ]
-}
-
-fn job_row(job: &JobStatus) -> Vec<String> {
-    let (state, progress) =
-        (format!("{:?}", job.state).to_lowercase(), format!("{:.0}%", 100.0 * job.progress));
-    vec![
-        job.id.to_string(),
-        job.name.clone(),
-        state,
-        progress,
-        format_bytes(job.traffic.bytes_sent),
-    ]
 }
 
 pub async fn transfers(args: ClusterCommand) -> Result<Report, Error> {
@@ -113,7 +55,18 @@ pub async fn transfers(args: ClusterCommand) -> Result<Report, Error> {
 }
 
 pub async fn cancel(CancelArgs { job, cluster }: CancelArgs) -> Result<Report, Error> {
-    cluster.connect().await?.cancel_job(JobId(job)).await?;
+    let client = cluster.connect().await?;
+    let job = match job.parse() {
+        Ok(id) => JobId(id),
+        Err(_) => {
+            let unknown = format!("no job is named {job:?}; `overhand status` lists the jobs");
+            find_job(&client.survey().await?, &job)
+                .ok_or(Error::new(code::NOT_FOUND, unknown))?
+                .status
+                .id
+        }
+    };
+    client.cancel_job(job).await?;
     Report::new(vec![format!("Cancelled job {job}")], &json!({ "state": "done", "job": job }))
 }
 

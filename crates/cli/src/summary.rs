@@ -5,7 +5,12 @@ use overhand_process::format_bytes;
 
 use crate::output::count;
 
-pub fn describe(summary: &Summary, verb: &str) -> Vec<String> {
+pub fn describe(summary: &Summary, kind: &str) -> Vec<String> {
+    let verb = match kind {
+        "merge" => "Merged",
+        "sort" => "Sorted",
+        _ => "Shuffled",
+    };
     let Summary { rows, seconds, transport, .. } = summary;
     let per_second = |amount: u64| (amount as f64 / seconds) as u64;
     let lanes = Vec::from_iter(summary.bytes_by_lane.keys().map(String::as_str)).join(", ");
@@ -63,6 +68,10 @@ pub fn describe(summary: &Summary, verb: &str) -> Vec<String> {
     lines.extend(summary.hot_key.iter().map(|key| format!("  skew       {key}")));
     if summary.bytes_spilled > 0 {
         lines.push(format!("  spilled    {}", format_bytes(summary.bytes_spilled)));
+    }
+    if summary.partitions_resumed > 0 {
+        let finished = count(summary.partitions_resumed as u64, "finished part");
+        lines.push(format!("  resumed    from {finished}"));
     }
     if summary.workers_lost > 0 {
         let lost = count(summary.workers_lost.into(), "worker");

@@ -4,14 +4,14 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use overhand_comm::{CommInfo, Connection, Frame, Message, encode};
+use overhand_job::graph::{Builder, Function};
+use overhand_job::request::table_failure;
 use overhand_protocol::bench::{CHECK, CHECKSUM, DUE, KEEP, MAKE, NOTHING};
-use overhand_protocol::{JobSpec, Keep, PieceId, Role, Traffic};
+use overhand_protocol::{Keep, PieceId, Role, Traffic};
 use overhand_table::Engine;
 use overhand_table::synthetic::{self, Digest};
 
 use crate::remote::JobHandle;
-use crate::table::table_error;
-use crate::table_graph::{Builder, Function};
 use crate::{Client, Graph, Remote, Result, Task};
 
 /// What one run gave.
@@ -52,7 +52,7 @@ pub fn noise(len: usize) -> Bytes {
 pub async fn exchange(client: &Client, shape: &Exchange) -> Result<Run> {
     let planned =
         synthetic::plan(shape.in_parts, shape.part_bytes, shape.out_parts, shape.frac_match);
-    let (mut planned, recipes) = planned.map_err(table_error)?;
+    let (mut planned, recipes) = planned.map_err(table_failure)?;
     let mut graph = Builder::default();
     planned.plan.engine = shape.engine;
     let recipes = recipes.iter().map(encode).collect::<Result<Vec<_>, _>>()?;
@@ -67,14 +67,11 @@ pub async fn exchange(client: &Client, shape: &Exchange) -> Result<Run> {
     let gate = kept(NOTHING, &Bytes::new(), due.clone());
     let inputs = |piece: PieceId| vec![made[piece.index()], gate];
     let keep = Function::new(KEEP, Bytes::new());
-    let parts = graph.add_exchange(&planned, inputs, &keep, Keep::Result)?;
-    let spec = JobSpec {
-        name: "bench".to_owned(),
-        plan: Some(encode(&planned.plan)?),
-        exchanges: vec![shape.out_parts],
-        graph: graph.0,
-        ..JobSpec::default()
-    };
+    graph.add_splits(&planned, inputs)?;
+    let parts = Vec::from_iter(
+        (0..planned.plan.bins()).map(|bin| graph.add_assemble(bin, &keep, Keep::Result)),
+    );
+    let spec = graph.into_job("bench", &planned.plan)?;
     let job = JobHandle::submit(client.0.state.clone(), spec).await?;
     let [gate, due, parts] = [vec![gate], due, parts]
         .map(|tasks| Vec::from_iter(tasks.into_iter().map(|task| Remote::new(&job, task))));
@@ -92,7 +89,7 @@ pub async fn exchange(client: &Client, shape: &Exchange) -> Result<Run> {
         client.gather::<Digest>(&client.submit_graph(Graph::of_kept(checks)).await?).await?;
     let verified =
         found.into_iter().sum::<Digest>() == client.gather::<Digest>(&due).await?.into_iter().sum();
-    Ok(Run { time, verified, traffic: job.finish().await?.status.traffic })
+    Ok(Run { time, verified, traffic: job.finish().await?.traffic })
 }
 
 /// From the client to every worker.

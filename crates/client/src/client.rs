@@ -1,6 +1,6 @@
 //! A connection to a cluster.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
@@ -28,11 +28,21 @@ const DIAL_PATIENCE: Duration = Duration::from_secs(30);
 
 /// A connection to a cluster. Clones share it.
 ///
-/// Dropping the last one cancels the client's jobs, and stops a cluster that it started.
+/// Dropping the last one cancels the client's jobs but for detached ones, and stops a cluster that it started.
 #[derive(Clone)]
 pub struct Client(pub(crate) Arc<Inner>);
 
+/// How a client has found its scheduler.
+#[derive(Clone)]
+enum Contact {
+    Address(Address),
+    File(PathBuf),
+}
+
 pub(crate) struct Inner {
+    contact: Contact,
+    /// The comm that table jobs use, if this one has been lost and replaced.
+    successor: parking_lot::Mutex<Option<Client>>,
     pub state: Arc<State>,
     pub info: CommInfo,
     pub registry: Registry,
@@ -60,7 +70,7 @@ impl Client {
         address: &Address,
         patience: Duration,
     ) -> Result<Self> {
-        Self::start(registry, dial(registry, address, patience).await?, None).await
+        Self::start(registry, Contact::Address(address.clone()), patience, None).await
     }
 
     /// Connects through a scheduler file, which has `patience` to appear. Dropping the future
@@ -70,28 +80,29 @@ impl Client {
         path: &Path,
         patience: Duration,
     ) -> Result<Self> {
-        Self::start(registry, scheduler_file::connect(registry, path, patience).await?.1, None)
-            .await
+        Self::start(registry, Contact::File(path.to_owned()), patience, None).await
     }
 
     /// Starts a cluster of processes on this machine, and waits for its workers. Dropping the future stops them.
     pub async fn local(cluster: &LocalCluster) -> Result<Self> {
         let (processes, registry, address) = cluster.start().await?;
-        let client = Self::start(
-            &registry,
-            dial(&registry, &address, WORKER_PATIENCE).await?,
-            Some(processes),
-        )
-        .await?;
+        let client =
+            Self::start(&registry, Contact::Address(address), WORKER_PATIENCE, Some(processes))
+                .await?;
         client.wait_for_workers(cluster.workers).await?;
         Ok(client)
     }
 
     async fn start(
         registry: &Registry,
-        Connection { reader, mut writer }: Connection,
+        contact: Contact,
+        patience: Duration,
         local: Option<Processes>,
     ) -> Result<Self> {
+        let Connection { reader, mut writer } = match &contact {
+            Contact::Address(address) => dial(registry, address, patience).await?,
+            Contact::File(path) => scheduler_file::connect(registry, path, patience).await?.1,
+        };
         let info = reader.info().clone();
         if info.peer_role == overhand_comm::Role::Worker {
             let what = format!("{} is a worker, not a scheduler", info.peer);
@@ -114,6 +125,8 @@ impl Client {
         let (pool, own_job, scatters) =
             (Pool::new(registry.clone(), DIAL_PATIENCE), Default::default(), Default::default());
         Ok(Self(Arc::new(Inner {
+            contact,
+            successor: Default::default(),
             state,
             info,
             registry: registry.clone(),
@@ -125,6 +138,24 @@ impl Client {
         })))
     }
 
+    /// A new comm to the same scheduler, or to the one that has taken its place.
+    pub(crate) async fn connect_again(&self, patience: Duration) -> Result<Self> {
+        Self::start(&self.0.registry, self.0.contact.clone(), patience, None).await
+    }
+
+    /// Another of the client's jobs may have been quicker, and then already belongs to its new comm.
+    pub(crate) fn set_successor(&self, successor: Self) {
+        let mut known = self.0.successor.lock();
+        if known.as_ref().is_none_or(|known| known.0.state.is_lost()) {
+            *known = Some(successor);
+        }
+    }
+
+    /// The client with the newest comm.
+    pub(crate) fn latest(&self) -> Self {
+        self.0.successor.lock().clone().unwrap_or_else(|| self.clone())
+    }
+
     /// What carries the messages to the scheduler.
     pub fn comm(&self) -> &CommInfo {
         &self.0.info
@@ -132,7 +163,7 @@ impl Client {
 
     /// The cluster's workers and jobs. Dropping the future has no effect.
     pub async fn status(&self) -> Result<ClusterStatus> {
-        match self.0.state.ask(Question::Status).await? {
+        match self.latest().0.state.ask(Question::Status).await? {
             Answer::Status(status) => Ok(status),
             _ => Err(unexpected()),
         }
@@ -186,7 +217,7 @@ impl Client {
 
     /// Cancels any client's job. It may be cancelled even if the future is dropped.
     pub async fn cancel_job(&self, job: JobId) -> Result<()> {
-        self.0.state.ask(Question::Cancel(job)).await.map(drop)
+        self.latest().0.state.ask(Question::Cancel(job)).await.map(drop)
     }
 
     /// Has a worker, named by its name or address, hand its data to the others and exit. It waits

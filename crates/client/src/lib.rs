@@ -38,13 +38,12 @@ pub mod bench;
 mod client;
 mod data;
 mod graph;
-mod hot_key;
 mod local;
+mod reconnect;
 mod remote;
 mod state;
 mod summary;
 mod table;
-mod table_graph;
 mod table_run;
 mod tasks;
 mod transfers;
@@ -52,10 +51,10 @@ mod transfers;
 pub use bytes::Bytes;
 pub use client::Client;
 pub use graph::{Graph, Input, Node, Task};
-pub use hot_key::HotKey;
 pub use local::{LocalCluster, Program};
 pub use overhand_comm::Address;
 pub use overhand_comm::Role;
+pub use overhand_job::HotKey;
 pub use overhand_net::{NetArgs, Registry};
 pub use overhand_protocol::{
     ClusterStatus, Failure as Error, JobId, JobState, JobStatus, KeepShards, Phase, WorkerStatus,
@@ -67,7 +66,11 @@ pub use overhand_table::{
 };
 pub use remote::Remote;
 pub use summary::{CpuPath, Fallback, SideCounts, Summary};
+#[doc(hidden)]
+pub use table::check_job_name;
 pub use table::{Output, SortKey, TableJob};
+#[doc(hidden)]
+pub use table_run::Following;
 pub use transfers::Transfer;
 
 /// A result with this crate's error.

@@ -98,6 +98,8 @@ impl LocalCluster {
                 .args(self.net.to_flags())
                 .arg(Tether::Client.flag());
             command.env("OVERHAND_TOKEN", &secret).stdout(stdout);
+            // The settings of another cluster are not for this one.
+            command.env(overhand_process::CONFIG, "").env_remove(overhand_process::SCHEDULER_FILE);
             command.envs(
                 overhand_process::logs_json().then_some((overhand_process::LOG_FORMAT, "json")),
             );

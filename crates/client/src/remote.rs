@@ -17,15 +17,9 @@ pub struct JobHandle {
     tasks_made: Mutex<u32>,
 }
 
-/// What the scheduler says last of a job.
-pub struct Finished {
-    pub status: JobStatus,
-    /// By all runs, those that were lost too.
-    pub input_bytes_read: u64,
-}
-
 impl JobHandle {
-    pub async fn submit(state: Arc<State>, spec: JobSpec) -> Result<Arc<Self>> {
+    pub async fn submit(state: Arc<State>, mut spec: JobSpec) -> Result<Arc<Self>> {
+        spec.user = overhand_process::user_name();
         let tasks_made = Mutex::new(spec.graph.tasks.len() as u32);
         match state.ask(Question::Submit(Box::new(spec))).await? {
             Answer::Accepted { job: id, .. } => Ok(Arc::new(Self { state, id, tasks_made })),
@@ -78,11 +72,11 @@ impl JobHandle {
         self.state.until(look).await
     }
 
-    pub async fn finish(&self) -> Result<Finished> {
+    pub async fn finish(&self) -> Result<JobStatus> {
         match self.state.ask(Question::Finish(self.id)).await {
-            Ok(Answer::Finished { status, input_bytes_read }) => {
+            Ok(Answer::Finished(status)) => {
                 self.state.news.lock().jobs.remove(&self.id);
-                Ok(Finished { status: *status, input_bytes_read })
+                Ok(*status)
             }
             outcome => Err(self.ended().or(outcome.err()).unwrap_or_else(unexpected)),
         }

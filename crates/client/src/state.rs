@@ -6,7 +6,7 @@ use event_listener::Event;
 use overhand_comm::Reader;
 use overhand_net::Outbox;
 use overhand_protocol::client::{Answer, FromClient, Question, TaskNews, ToClient};
-use overhand_protocol::{JobId, JobStatus, TaskMap, code};
+use overhand_protocol::{JobId, TaskMap, code};
 use parking_lot::Mutex;
 
 use crate::{Error, Result};
@@ -21,8 +21,6 @@ pub struct JobNews {
     /// The last word on each task that is wanted.
     pub tasks: TaskMap<TaskNews>,
     pub had_results: bool,
-    pub first_failure: Option<Error>,
-    pub status: Option<JobStatus>,
     pub ended: Option<Error>,
 }
 
@@ -80,6 +78,15 @@ impl State {
         }
     }
 
+    /// Asks something whose answer nobody waits for.
+    pub fn tell(&self, question: Question) {
+        self.outbox.push(FromClient::Ask { number: UNHEEDED, question });
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.news.lock().lost.is_some()
+    }
+
     /// Ends a job if it still runs, and forgets it.
     pub fn drop_job(&self, news: &mut News, id: JobId) {
         if let Some(job) = news.jobs.remove(&id).filter(|job| job.ended.is_none()) {
@@ -89,7 +96,7 @@ impl State {
             } else {
                 Question::Cancel(id)
             };
-            self.outbox.push(FromClient::Ask { number: UNHEEDED, question });
+            self.tell(question);
         }
     }
 
@@ -108,7 +115,7 @@ impl State {
         };
         self.lose(Error::new(
             code::CLUSTER_LOST,
-            format!("the scheduler at {} is gone: {error}", reader.info().peer),
+            format!("the scheduler at {} is out of reach: {error}", reader.info().peer),
         ));
     }
 
@@ -126,18 +133,10 @@ impl State {
             ToClient::Answer { number, answer } => self.on_answer(news, number, answer),
             ToClient::Task { job, task, news: word } => {
                 let Some(job) = news.jobs.get_mut(&job) else { return };
-                if let TaskNews::Failed(failure) = &word {
-                    job.first_failure.get_or_insert_with(|| Error::clone(failure));
-                }
                 // A result that has been released has no entry. Those of a job's first graph get
                 // theirs only after the job is accepted, which their first word may follow at once.
                 if task.0 < job.first_tasks || job.tasks.contains_key(&task) {
                     job.tasks.insert(task, word);
-                }
-            }
-            ToClient::Progress(status) => {
-                if let Some(job) = news.jobs.get_mut(&status.id) {
-                    job.status = Some(*status);
                 }
             }
             ToClient::Ended { job, failure } => {

@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use overhand_comm::CommInfo;
-use overhand_protocol::{JobState, JobStatus};
-use overhand_table::{BinReceipt, Counts, Engine};
+use overhand_job::request::Committed;
+use overhand_protocol::overview::JobView;
+use overhand_protocol::table_job::Ending;
+use overhand_protocol::{JobId, JobState, JobStatus};
+use overhand_table::{Engine, bad_rows_path};
 use serde::Serialize;
 
 use crate::HotKey;
@@ -14,6 +17,8 @@ use crate::HotKey;
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Summary {
+    /// The job's id on its scheduler.
+    pub job: JobId,
     /// Always done.
     pub state: JobState,
     /// The folder that was made.
@@ -27,6 +32,8 @@ pub struct Summary {
     pub bad_rows_file: Option<PathBuf>,
     /// The parts written.
     pub partitions: usize,
+    /// Those of them that were finished before a crash or a restart, and were not written again.
+    pub partitions_resumed: usize,
     /// The workers that took part to the end.
     pub workers: usize,
     /// From the start of planning to the appearance of the output.
@@ -107,15 +114,18 @@ pub struct CpuPath {
 
 impl Summary {
     pub(crate) fn new(
-        output: PathBuf,
-        status: JobStatus,
-        receipts: &[BinReceipt],
-        counts: Counts,
+        view: JobView,
+        ending: &Ending,
+        committed: Committed,
         own: &CommInfo,
-        engine: Engine,
     ) -> Self {
-        let JobStatus { name, state, phases, workers, gpus, workers_lost, mut traffic, .. } =
-            status;
+        let JobStatus { id, state, phases, workers, gpus, workers_lost, mut traffic, .. } =
+            view.status;
+        let Committed { output, counts, bad_rows, .. } = committed;
+        let mut phases =
+            BTreeMap::from_iter(phases.into_iter().map(|phase| (phase.name, phase.seconds)));
+        phases.insert("plan".to_owned(), ending.plan_seconds);
+        phases.insert("commit".to_owned(), ending.commit_seconds);
         if traffic.transports.is_empty() {
             traffic.transports.insert(own.transport.clone());
             traffic.fallbacks.extend(own.fallback.clone().map(|reason| (reason, 0)));
@@ -126,28 +136,27 @@ impl Summary {
                 unmatched_rows: counts.unmatched[side],
                 null_key_rows: counts.null_keys[side],
             };
-            (name == "merge").then_some(counts)
+            (view.kind == "merge").then_some(counts)
         });
         Self {
             left,
             right,
+            job: id,
             state,
+            rows: committed.rows,
+            bad_rows,
+            bad_rows_file: (bad_rows > 0).then(|| bad_rows_path(&output)),
             output,
-            rows: receipts.iter().map(|bin| bin.rows).sum(),
-            bad_rows: 0,
-            bad_rows_file: None,
-            partitions: receipts.iter().map(|bin| bin.parts as usize).sum(),
-            workers,
-            seconds: 0.0,
-            phases: phases.into_iter().map(|phase| (phase.name, phase.seconds)).collect(),
-            largest_partition_rows: receipts
-                .iter()
-                .map(|bin| bin.largest_part_rows)
-                .max()
-                .unwrap_or(0),
-            hot_key: None,
-            bytes_read: 0,
-            input_passes: 1.0,
+            partitions: committed.parts as usize,
+            partitions_resumed: committed.parts_resumed as usize,
+            // A job that only had to commit has had no round, and one worker.
+            workers: workers.max(1),
+            seconds: view.seconds,
+            phases,
+            largest_partition_rows: committed.largest_part_rows,
+            hot_key: committed.hot_key,
+            bytes_read: committed.input_bytes,
+            input_passes: ending.input_passes,
             transport: if traffic.transports.len() > 1 {
                 "mixed".to_owned()
             } else {
@@ -162,7 +171,7 @@ impl Summary {
                 .map(|(reason, bytes)| Fallback { reason, bytes })
                 .collect(),
             bytes_spilled: traffic.bytes_spilled,
-            engine,
+            engine: committed.engine,
             gpu_batches: traffic.gpu_batches,
             cpu_paths: traffic
                 .cpu_batches

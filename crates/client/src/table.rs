@@ -1,15 +1,18 @@
 //! A table job as its user describes it, and the planning that needs no cluster.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use overhand_job::course::Course;
+use overhand_job::deadline::{DEFAULT_IO_TIMEOUT, with_deadline};
+use overhand_job::request::{Work, table_failure};
 use overhand_protocol::KeepShards;
 use overhand_table::{
-    Compression, Engine, Format, MergeOptions, Pending, Planned, Query, Staging, Table,
+    Compression, Engine, Format, MergeOptions, OutputPlace, Query, Staging, Table,
 };
 
-use crate::{Error, Result};
+use crate::Result;
+use crate::client::WORKER_PATIENCE;
 
 /// Where and how a table job writes.
 #[derive(Debug, Clone)]
@@ -61,11 +64,13 @@ impl SortKey {
 /// An input is the path of a file, a folder or a glob, or a [`Table`]. Planning needs no cluster, and
 /// its futures may be dropped. Large text is read by the workers, so its faults come out only in the run.
 pub struct TableJob {
-    pub(crate) pending: Arc<Pending>,
-    /// If the workers have text to read, it is only a draft, or there is none yet.
-    pub(crate) planned: Option<Planned>,
-    pub(crate) output: Output,
+    /// Its paths are absolute.
+    pub(crate) work: Work,
+    pub(crate) course: Course,
     pub(crate) staging: Staging,
+    pub(crate) fingerprint: String,
+    /// Set if it is a merge that would blow up.
+    pub(crate) warning: Option<String>,
     pub(crate) settings: Settings,
     pub(crate) started: Instant,
     pub(crate) planning: Duration,
@@ -73,41 +78,31 @@ pub struct TableJob {
 
 /// How a table job uses its cluster.
 pub(crate) struct Settings {
-    /// How many it waits for, and for how long.
-    pub workers: Option<(u32, Duration)>,
+    pub name: Option<String>,
+    pub min_workers: u32,
+    /// How long it waits for those, and for a scheduler that is restarted.
+    pub patience: Duration,
+    pub io_timeout: Duration,
+    pub max_rows: Option<u64>,
     pub lanes: Vec<String>,
     pub keep_shards: KeepShards,
     pub engine: Engine,
 }
 
-pub(crate) fn table_error(error: overhand_table::Error) -> Error {
-    Error::new(error.kind.code(), error.message).at(error.path)
+/// Gives a job's name back, or says why it cannot be one.
+#[doc(hidden)]
+pub fn check_job_name(name: &str) -> Result<String, &'static str> {
+    if name.is_empty() || name.chars().count() > 200 {
+        return Err("a job's name has 1 to 200 characters");
+    }
+    if name.parse::<u64>().is_ok() {
+        return Err("a job's name must not be a number, which would pass for an id");
+    }
+    Ok(name.to_owned())
 }
 
 pub(crate) fn names(keys: &[impl AsRef<str>]) -> Vec<String> {
     keys.iter().map(|key| key.as_ref().to_owned()).collect()
-}
-
-/// Does work that waits for files, off the async threads.
-pub(crate) async fn read_files<T: Send + 'static>(
-    work: impl FnOnce() -> overhand_table::Result<T> + Send + 'static,
-) -> Result<T> {
-    overhand_rt::unblock(work).await.map_err(table_error)
-}
-
-/// Claims the output's place, and has a plan write there.
-pub(crate) fn stage(
-    output: &Output,
-    pending: &Pending,
-    planned: Option<&mut Planned>,
-) -> Result<Staging> {
-    let Output { ref path, format, compression, overwrite, .. } = *output;
-    let staging = Staging::begin(path, format, compression, overwrite, pending.paths())
-        .map_err(table_error)?;
-    if let Some(planned) = planned {
-        planned.plan.write_to(&staging).map_err(table_error)?;
-    }
-    Ok(staging)
 }
 
 impl TableJob {
@@ -136,33 +131,83 @@ impl TableJob {
         Self::new(Query::Merge(Box::new([left.into(), right.into()]), options), output).await
     }
 
+    async fn new(query: Query, output: Output) -> Result<Self> {
+        Self::within(query, output, DEFAULT_IO_TIMEOUT).await
+    }
+
+    /// Plans a job whose [`io_timeout`](Self::io_timeout) holds for the planning too.
     #[doc(hidden)]
-    pub async fn new(query: Query, output: Output) -> Result<Self> {
+    pub async fn within(query: Query, output: Output, io_timeout: Duration) -> Result<Self> {
         let started = Instant::now();
-        let Output { partitions, format, .. } = output;
-        let (pending, mut planned) = read_files(move || {
-            let pending = Pending::new(query, partitions, format)?;
-            let planned =
-                if pending.needs_workers() { pending.draft() } else { Some(pending.plan(None)?) };
-            Ok((Arc::new(pending), planned))
-        })
-        .await?;
-        let staging = stage(&output, &pending, planned.as_mut())?;
+        let Output { path, partitions, format, compression, overwrite } = output;
+        let plan = move || {
+            let mut work = Work { query, partitions, format, compression };
+            let course = Course::new(&work).map_err(table_failure)?;
+            let warning =
+                course.warning(&work.query).inspect(|warning| tracing::warn!("{warning}"));
+            work.query = work.query.absolute().map_err(table_failure)?;
+            Ok((course.fingerprint(&work)?, work, course, warning))
+        };
+        let (fingerprint, work, mut course, warning) = with_deadline(io_timeout, plan).await?;
         let settings = Settings {
-            workers: None,
+            name: None,
+            min_workers: 1,
+            patience: WORKER_PATIENCE,
+            io_timeout,
+            max_rows: None,
             lanes: Vec::new(),
             keep_shards: KeepShards::Auto,
             engine: Engine::Cpu,
         };
-        Ok(Self {
-            pending,
-            planned,
-            output,
-            staging,
-            settings,
-            started,
-            planning: started.elapsed(),
-        })
+        // Apart, so that a future that is dropped during the long part makes no folder afterwards.
+        let stage = move || {
+            let staging = Staging::begin_job(
+                &path,
+                format,
+                compression,
+                overwrite,
+                course.paths(),
+                Some(&fingerprint),
+            );
+            let staging = staging.map_err(table_failure)?;
+            course.write_to(&staging).map_err(table_failure)?;
+            Ok(Self {
+                work,
+                course,
+                staging,
+                fingerprint,
+                warning,
+                settings,
+                started,
+                planning: started.elapsed(),
+            })
+        };
+        with_deadline(io_timeout, stage).await
+    }
+
+    #[doc(hidden)]
+    pub fn place(&self) -> &OutputPlace {
+        self.staging.place()
+    }
+
+    /// Names the job, for `status` and [`wait_for_job`](crate::Client::wait_for_job). If a job with this
+    /// name is running, running this one only follows that, or fails if the two differ.
+    pub fn name(mut self, name: &str) -> Self {
+        self.settings.name = Some(name.to_owned());
+        self
+    }
+
+    /// Fails the job once its result has more rows than this.
+    pub fn max_rows(mut self, rows: u64) -> Self {
+        self.settings.max_rows = Some(rows);
+        self
+    }
+
+    /// Has the job go on without a worker on which one call to a file system takes this long. By
+    /// default that is 60 s.
+    pub fn io_timeout(mut self, limit: Duration) -> Self {
+        self.settings.io_timeout = limit;
+        self
     }
 
     /// Chooses what partitions the rows. By default the CPUs do.
@@ -179,9 +224,10 @@ impl TableJob {
     }
 
     /// Holds the job until the cluster has this many workers, for up to `patience`. By default it
-    /// waits 60 s for one worker.
+    /// waits 60 s for one worker. A scheduler that is restarted is waited for as long.
     pub fn wait_for_workers(mut self, workers: u32, patience: Duration) -> Self {
-        self.settings.workers = Some((workers, patience));
+        self.settings.min_workers = workers;
+        self.settings.patience = patience;
         self
     }
 

@@ -1,200 +1,159 @@
-//! Runs table jobs, and makes their output appear.
-//!
-//! Two kinds of plan rest on a guess that only their run can prove: a draft, that all text is like its
-//! samples, and a bucketed merge, that rows lie where their files say. If the guess is wrong, nothing of
-//! that run is kept, and the job runs again without it.
+//! Hands table jobs to a cluster, and follows them to their end.
 
-use std::iter::repeat_n;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_lite::future;
-use overhand_protocol::client::TaskNews;
-use overhand_protocol::{JobSpec, JobStatus, Keep, TaskId, WorkerStatus};
-use overhand_table::{
-    BinReceipt, ClusterSize, Counts, ErrorKind, Format, Pending, Planned, Query, Staging, Step,
-    Table, TablePlan,
-};
+use overhand_comm::encode;
+use overhand_job::deadline::{DEFAULT_IO_TIMEOUT, with_deadline};
+use overhand_job::graph::{Builder, Function};
+use overhand_job::request::{Request, from_json, table_failure, to_json};
+use overhand_process::ProcessIdentity;
+use overhand_protocol::client::{Answer, Question};
+use overhand_protocol::overview::{JobView, Note};
+use overhand_protocol::table_job::{Identity, JobKey, SchedulerInfo, Sighting, Submission, Ticket};
+use overhand_protocol::{JobId, JobSpec, JobStatus, Keep};
+use overhand_table::{Format, OutputPlace, Owner, Query, Table};
 use serde::Serialize;
 
-use crate::remote::{Finished, JobHandle};
-use crate::table::{Output, Settings, TableJob, names, read_files, stage, table_error};
-use crate::table_graph::{self, Function};
-use crate::{Client, Error, HotKey, Remote, Result, Summary, code};
+use crate::client::WORKER_PATIENCE;
+use crate::remote::JobHandle;
+use crate::state::unexpected;
+use crate::table::{TableJob, check_job_name, names};
+use crate::{Client, Error, Remote, Result, Summary, code};
 
 /// The log's target for what a user sees of a job's course.
 const PROGRESS: &str = "overhand::progress";
 
-/// A plan whose tasks have all ended.
-struct Written {
-    planned: Arc<Planned>,
-    finished: Finished,
-    receipts: Vec<BinReceipt>,
-    /// What its tasks read if none is lost.
-    input_bytes: u64,
+/// A table job that a client has started, or has found.
+#[doc(hidden)]
+pub struct Following {
+    client: Client,
+    ticket: Ticket,
+    scheduler: SchedulerInfo,
+    /// How long a scheduler that is lost may take to come back.
+    patience: Duration,
+    /// How many of the job's notes have been logged.
+    notes_shown: usize,
+    own: Option<OwnJob>,
 }
 
-impl Written {
-    fn counts(&self) -> Counts {
-        self.receipts.iter().map(|receipt| receipt.counts).sum()
+/// A job that ends with its client. Dropping this cancels it, and leaves no file.
+struct OwnJob {
+    client: Client,
+    key: JobKey,
+    /// It is asked again over each new comm, which the job then belongs to.
+    submit: Question,
+    /// `None` once the files are no longer this one's to remove.
+    place: Option<OutputPlace>,
+    io_timeout: Duration,
+    started: Instant,
+}
+
+impl OwnJob {
+    /// Does what a worker has done already, unless the cluster had none left. Gives the folder in which
+    /// finished parts are kept, if there are any.
+    async fn clear(mut self, keeps_parts: bool) -> Option<String> {
+        let place = self.place.take()?;
+        let clear = move || {
+            if !keeps_parts {
+                place.discard();
+            }
+            Ok((keeps_parts && place.release()).then(|| place.folder.display().to_string()))
+        };
+        with_deadline(self.io_timeout, clear).await.ok()?
     }
 }
 
-/// Whether a draft may have failed only because its samples did not show everything.
-fn may_be_a_wrong_guess(error: &Error) -> bool {
-    let kinds = [ErrorKind::InputDamaged, ErrorKind::Schema, ErrorKind::Key];
-    kinds.iter().any(|kind| error.code == kind.code())
-}
-
-/// The cluster that a job will start on: the workers that it has, or as many like them as are `awaited`.
-fn cluster_size(workers: &[WorkerStatus], awaited: u32) -> ClusterSize {
-    let present = workers.len() as u32;
-    let threads: u32 = workers.iter().map(|worker| worker.nthreads).sum();
-    ClusterSize {
-        workers: present.max(awaited),
-        threads: threads.div_ceil(present.max(1)),
-        memory_bytes: workers.iter().map(|worker| worker.memory_limit).min().unwrap_or(0),
+impl Drop for OwnJob {
+    fn drop(&mut self) {
+        if let Some(place) = &self.place {
+            self.client.latest().0.state.tell(Question::Withdraw(self.key));
+            place.discard();
+        }
     }
 }
 
-/// If a job has run out of room, says which key has taken it.
-async fn with_hot_key(mut error: Error, planned: Arc<Planned>) -> Error {
-    if error.code == code::NO_ROOM
-        && let Some(key) = HotKey::sample(planned).await
-    {
-        error.message = format!("{}; {key}", error.message);
+fn with_kept_parts(mut error: Error, folder: Option<String>) -> Error {
+    if let Some(folder) = folder {
+        error.message += &format!(
+            "; the finished parts are kept in {folder}, and the same command goes on from them"
+        );
     }
     error
 }
 
-/// One table job on one cluster. It may take several of the scheduler's jobs.
-struct Run<'a, Watch> {
-    client: &'a Client,
-    pending: Arc<Pending>,
-    output: Output,
-    settings: Settings,
-    watch: Watch,
-    started: Instant,
-    /// With the time of any scans.
-    planning: Duration,
+fn found(answer: Answer) -> Result<(SchedulerInfo, Option<Ticket>)> {
+    match answer {
+        Answer::Found { scheduler, ticket } => Ok((scheduler, ticket)),
+        _ => Err(unexpected()),
+    }
 }
 
-impl<Watch: FnMut(&JobStatus)> Run<'_, Watch> {
-    async fn submit(
-        &mut self,
-        (mut spec, wanted): (JobSpec, Vec<TaskId>),
-    ) -> Result<(Finished, Vec<BinReceipt>)> {
-        spec.required_lanes.clone_from(&self.settings.lanes);
-        spec.keep_shards = self.settings.keep_shards;
-        if let Some((workers, patience)) = self.settings.workers {
-            (spec.min_workers, spec.patience) = (workers, Some(patience));
-        }
-        // The workers have come, and the loss of one must not hold up a later job of the same run.
-        self.settings.workers.iter_mut().for_each(|(workers, _)| *workers = 1);
-        let running = self.client.receipts(spec, &wanted, &mut self.watch);
-        future::or(running, self.client.local_workers_lost()).await
+impl Following {
+    pub fn ticket(&self) -> Ticket {
+        self.ticket
     }
 
-    async fn write(&mut self, mut planned: Planned) -> Result<Written> {
-        planned.plan.engine = self.settings.engine;
-        if planned.wants_bins() {
-            let awaited = self.settings.workers.map_or(1, |(workers, _)| workers);
-            planned.fit_to(cluster_size(&self.client.status().await?.workers, awaited));
-        }
-        let job = table_graph::job(&planned, &Function::step(&Step::Assemble)?, Keep::Receipt)?;
-        let input_bytes =
-            job.0.graph.tasks.iter().map(|task| task.input_bytes).fold(0, u64::saturating_add);
-        let planned = Arc::new(planned);
-        match self.submit(job).await {
-            Ok((finished, receipts)) => Ok(Written { planned, finished, receipts, input_bytes }),
-            Err(error) => Err(with_hot_key(error, planned).await),
+    /// Whether dropping this cancels the job.
+    pub fn is_own(&self) -> bool {
+        self.own.is_some()
+    }
+
+    /// The job at the scheduler's next tick, or at its end.
+    pub async fn look(&self) -> Result<Sighting> {
+        let again = self.own.as_ref().map(|own| &own.submit);
+        let watch = Question::Watch(self.ticket.key);
+        match self.client.ask_across_restarts(&watch, again, &self.scheduler, self.patience).await?
+        {
+            Answer::Sighting(sighting) => Ok(*sighting),
+            _ => Err(unexpected()),
         }
     }
 
-    /// Runs a plan that rests on a guess. `None` if it has failed in a way that another might not.
-    async fn try_to_write(&mut self, planned: Planned) -> Result<Option<Written>> {
-        let is_bucketed = planned.plan.is_bucketed();
-        match self.write(planned).await {
-            Ok(written) => Ok(Some(written)),
-            // Only an exchange can spread a hot key.
-            Err(error) if is_bucketed && error.code == code::NO_ROOM => Ok(None),
-            Err(error) if !is_bucketed && may_be_a_wrong_guess(&error) => {
-                tracing::info!(target: PROGRESS, "the text is not all like its samples, so the workers scan it first"
-                );
-                Ok(None)
+    /// Waits for the job's end, and shows `watch` how it moves on.
+    pub async fn finish(mut self, mut watch: impl FnMut(&JobView)) -> Result<Summary> {
+        let (view, ending) = loop {
+            let Sighting { view, ending } =
+                match future::or(self.look(), self.client.local_workers_lost()).await {
+                    Ok(sighting) => sighting,
+                    Err(error) => return Err(with_kept_parts(error, self.give_up().await)),
+                };
+            for Note { is_warning, text } in view.notes.iter().skip(self.notes_shown) {
+                if *is_warning {
+                    tracing::warn!("{text}");
+                } else {
+                    tracing::info!(target: PROGRESS, "{text}");
+                }
             }
-            Err(error) => Err(error),
-        }
-    }
-
-    /// Has the workers scan the text that they have not yet reported on, and plans from all the findings.
-    async fn plan_by_findings(&mut self, staging: &Staging) -> Result<Planned> {
-        let began = Instant::now();
-        let (inputs, folder) = (self.pending.clone(), staging.attempts());
-        let scans = read_files(move || Ok(inputs.scans(&folder))).await?;
-        if !scans.is_empty() {
-            let plan = TablePlan::for_scans(staging).map_err(table_error)?;
-            self.submit(table_graph::scan_job(&plan, scans)?).await?;
-        }
-        let (inputs, folder) = (self.pending.clone(), staging.attempts());
-        let planned = read_files(move || inputs.plan(Some(&folder))).await;
-        self.planning += began.elapsed();
-        planned
-    }
-
-    /// Removes all that was written so far, and has a plan write in its place.
-    fn start_over(&self, mut planned: Planned, earlier: Staging) -> Result<(Planned, Staging)> {
-        drop(earlier);
-        let staging = stage(&self.output, &self.pending, Some(&mut planned))?;
-        Ok((planned, staging))
-    }
-
-    /// Makes the output appear, if it has every row and every part.
-    async fn commit(self, written: Written, staging: Staging) -> Result<Summary> {
-        let counts = written.counts();
-        let Written { planned, finished, receipts, input_bytes } = written;
-        let Planned { plan, rows, bytes, .. } = &*planned;
-        if counts.rows != *rows {
-            return Err(Error::new(
-                code::INTERNAL,
-                format!("the inputs have {rows:?} rows, but {:?} reached the parts", counts.rows),
-            ));
-        }
-        let (partitions, written) =
-            (plan.partitions(), receipts.iter().map(|bin| bin.parts).sum::<u32>());
-        if written != partitions {
-            let what = format!("{written} of {partitions} parts were written");
-            return Err(Error::new(code::INTERNAL, what));
-        }
-        let hot_key = HotKey::of_parts(planned.clone(), &receipts).await;
-        let committing = Instant::now();
-        let mut summary = Summary::new(
-            staging.target().to_owned(),
-            finished.status,
-            &receipts,
-            counts,
-            self.client.comm(),
-            self.settings.engine,
-        );
-        summary.hot_key = hot_key;
-        if input_bytes > 0 {
-            summary.input_passes = finished.input_bytes_read as f64 / input_bytes as f64;
-        }
-        summary.bad_rows = plan.bad_rows();
-        summary.bad_rows_file = (summary.bad_rows > 0).then(|| staging.bad_rows_path());
-        let attempts = receipts.iter().flat_map(|bin| repeat_n(bin.attempt, bin.parts as usize));
-        // Not on another thread: once begun, a commit must end before the program can.
-        staging.commit(&Vec::from_iter(attempts)).map_err(table_error)?;
-        summary.phases.insert("plan".to_owned(), self.planning.as_secs_f64());
-        summary.phases.insert("commit".to_owned(), committing.elapsed().as_secs_f64());
-        summary.bytes_read = bytes[0].saturating_add(bytes[1]);
-        summary.seconds = self.started.elapsed().as_secs_f64();
+            self.notes_shown = self.notes_shown.max(view.notes.len());
+            watch(&view);
+            if let Some(ending) = ending {
+                break (view, ending);
+            }
+        };
+        let started = self.own.as_ref().map(|own| own.started);
+        let kept_in = match self.own.take() {
+            Some(own) => own.clear(ending.keeps_parts).await,
+            None => ending.kept_in.clone(),
+        };
+        let committed =
+            ending.result.as_ref().map_err(|error| with_kept_parts(error.clone(), kept_in))?;
+        let mut summary = Summary::new(view, &ending, from_json(committed)?, self.client.comm());
+        summary.seconds =
+            started.map_or(summary.seconds, |started| started.elapsed().as_secs_f64());
         Ok(summary)
+    }
+
+    /// The cluster is lost, and the job with it, if that is the client's own.
+    async fn give_up(&mut self) -> Option<String> {
+        self.own.take()?.clear(true).await
     }
 }
 
 impl Client {
     /// Runs a table job. Dropping the future cancels it, and leaves no output.
+    ///
+    /// If an earlier run of the same job has crashed, this one goes on from its finished parts.
     pub async fn run(&self, job: TableJob) -> Result<Summary> {
         self.run_watching(job, |_| {}).await
     }
@@ -203,50 +162,128 @@ impl Client {
     pub async fn run_watching(
         &self,
         job: TableJob,
-        watch: impl FnMut(&JobStatus),
+        mut watch: impl FnMut(&JobStatus),
     ) -> Result<Summary> {
-        let TableJob { pending, planned, output, staging, settings, started, planning } = job;
-        let mut run = Run { client: self, pending, output, settings, watch, started, planning };
-        let (planned, staging) = match planned {
-            Some(planned) if !run.pending.needs_workers() => (planned, staging),
-            draft => {
-                let drafted = match draft {
-                    Some(draft) => run.try_to_write(draft).await?,
-                    None => None,
-                };
-                let planned = run.plan_by_findings(&staging).await?;
-                match drafted {
-                    Some(written) if written.planned.gives_the_parts_of(&planned) => {
-                        return run
-                            .commit(Written { planned: Arc::new(planned), ..written }, staging)
-                            .await;
-                    }
-                    Some(_) => {
-                        tracing::info!(target: PROGRESS, "the text is not all like its samples, so the job runs again"
-                        )
-                    }
-                    None => {}
-                }
-                run.start_over(planned, staging)?
+        let mut last = None;
+        let on_change = |view: &JobView| {
+            if last.as_ref() != Some(&view.status) {
+                watch(last.insert(view.status.clone()));
             }
         };
-        let (planned, staging) = if planned.plan.is_bucketed() {
-            let written = run.try_to_write(planned).await?;
-            if let Some(written) =
-                written.filter(|written| written.counts().rows == written.planned.rows)
-            {
-                return run.commit(written, staging).await;
-            }
-            tracing::info!(target: PROGRESS, "the inputs' buckets cannot be joined as they lie, so the job runs again with an exchange"
-            );
-            let mut planned = run.plan_by_findings(&staging).await?;
-            planned.plan.ignore_buckets();
-            run.start_over(planned, staging)?
-        } else {
-            (planned, staging)
+        self.start_table_job(job, false).await?.finish(on_change).await
+    }
+
+    /// Starts a table job that goes on without this client, and gives its id. Dropping the future
+    /// cancels the job.
+    pub async fn detach(&self, job: TableJob) -> Result<JobId> {
+        Ok(self.start_table_job(job, true).await?.ticket.job)
+    }
+
+    /// Waits for any client's table job, given its id or its name, and ends as [`run`](Self::run) would
+    /// have. Dropping the future has no effect on the job.
+    pub async fn wait_for_job(&self, job: &str) -> Result<Summary> {
+        self.find_table_job(job, WORKER_PATIENCE).await?.finish(|_| {}).await
+    }
+
+    #[doc(hidden)]
+    pub async fn find_table_job(&self, job: &str, patience: Duration) -> Result<Following> {
+        let (scheduler, ticket) =
+            found(self.latest().0.state.ask(Question::FindNamed(job.to_owned())).await?)?;
+        let what = format!(
+            "the scheduler knows no shuffle, merge or sort {job:?}; `overhand status` lists the jobs"
+        );
+        let ticket = ticket.ok_or(Error::new(code::NOT_FOUND, what))?;
+        Ok(Following {
+            client: self.clone(),
+            ticket,
+            scheduler,
+            patience,
+            notes_shown: 0,
+            own: None,
+        })
+    }
+
+    /// Starts a job, or follows the same one if that is running already.
+    #[doc(hidden)]
+    pub async fn start_table_job(&self, job: TableJob, detach: bool) -> Result<Following> {
+        let TableJob { work, course, staging, fingerprint, warning, settings, started, planning } =
+            job;
+        let place = staging.place().clone();
+        let name = settings.name.as_deref().map(check_job_name).transpose();
+        let name = name.map_err(|why| Error::new(code::CONFIG, why))?;
+        let identity = Identity { name, fingerprint, output: place.target.display().to_string() };
+        let (scheduler, running) =
+            found(self.latest().0.state.ask(Question::FindSame(identity.clone())).await?)?;
+        let notes = Vec::from_iter(warning.map(|text| Note { is_warning: true, text }));
+        let (patience, notes_shown) = (settings.patience, notes.len());
+        let follow = |ticket, own| Following {
+            client: self.clone(),
+            ticket,
+            scheduler: scheduler.clone(),
+            patience,
+            notes_shown,
+            own,
         };
-        let written = run.write(planned).await?;
-        run.commit(written, staging).await
+        let attach = |ticket: Ticket| {
+            tracing::info!(target: PROGRESS, "the same job is running already, as job {}", ticket.job);
+            follow(ticket, None)
+        };
+        if let Some(ticket) = running {
+            return Ok(attach(ticket));
+        }
+
+        let key = JobKey(fastrand::u64(..));
+        let submission = Submission {
+            key,
+            identity,
+            kind: work.query.kind().to_owned(),
+            user: overhand_process::user_name(),
+            inputs: work.query.paths().iter().map(|path| path.display().to_string()).collect(),
+            client: (!detach).then(ProcessIdentity::own),
+            min_workers: settings.min_workers,
+            patience,
+            io_timeout: settings.io_timeout,
+            max_rows: settings.max_rows,
+            planning_seconds: planning.as_secs_f64(),
+            notes,
+            request: to_json(&Request {
+                work,
+                place: place.clone(),
+                engine: settings.engine,
+                required_lanes: settings.lanes,
+                keep_shards: settings.keep_shards,
+            })?,
+        };
+        let submit =
+            Question::SubmitTable { submission: Box::new(submission), plan: encode(&course)? };
+        let io_timeout = settings.io_timeout;
+        let mut own =
+            OwnJob { client: self.clone(), key, submit, place: Some(place), io_timeout, started };
+        let owner = detach.then(|| match scheduler.keeps_state {
+            true => Owner::LastingScheduler { host: scheduler.process.host.clone() },
+            false => Owner::Process(scheduler.process.clone()),
+        });
+        let hand_over = move || {
+            staging.inherit();
+            staging.hand_over(owner).map_err(table_failure)
+        };
+        let submitted = async {
+            with_deadline(io_timeout, hand_over).await?;
+            let answer = self.ask_across_restarts(&own.submit, None, &scheduler, patience).await?;
+            found(answer)?.1.ok_or_else(unexpected)
+        };
+        match submitted.await {
+            Ok(ticket) if ticket.key != key => {
+                own.clear(true).await;
+                Ok(attach(ticket))
+            }
+            Ok(ticket) if detach => {
+                own.place = None;
+                Ok(follow(ticket, None))
+            }
+            Ok(ticket) => Ok(follow(ticket, Some(own))),
+            Err(error) => Err(with_kept_parts(error, own.clear(true).await)),
+        }
     }
 
     /// Shuffles the inputs, and calls a function of the workers on each partition, which it reads
@@ -263,43 +300,20 @@ impl Client {
         args: &impl Serialize,
     ) -> Result<Vec<Remote>> {
         let query = Query::Shuffle(input.into(), names(on));
-        let planned = read_files(move || query.plan(Some(partitions), Format::Arrow)).await?;
-        let last = Function::new(function, overhand_comm::encode(args)?);
-        let (spec, wanted) = table_graph::job(&planned, &last, Keep::Result)?;
+        let plan = move || query.plan(Some(partitions), Format::Arrow).map_err(table_failure);
+        let planned = with_deadline(DEFAULT_IO_TIMEOUT, plan).await?;
+        let last = Function::new(function, encode(args)?);
+        let mut graph = Builder::default();
+        graph.add_splits(&planned, |_| Vec::new())?;
+        let wanted = Vec::from_iter(
+            (0..planned.plan.bins()).map(|bin| graph.add_assemble(bin, &last, Keep::Result)),
+        );
+        let spec = JobSpec {
+            patience: Some(WORKER_PATIENCE),
+            io_timeout: Some(DEFAULT_IO_TIMEOUT),
+            ..graph.into_job(planned.plan.kind(), &planned.plan)?
+        };
         let job = JobHandle::submit(self.0.state.clone(), spec).await?;
         Ok(wanted.into_iter().map(|task| Remote::new(&job, task)).collect())
-    }
-
-    /// Gives the scheduler's last word on the job, and the receipts of the wanted tasks.
-    async fn receipts(
-        &self,
-        spec: JobSpec,
-        wanted: &[TaskId],
-        mut watch: impl FnMut(&JobStatus),
-    ) -> Result<(Finished, Vec<BinReceipt>)> {
-        let (job, mut receipts) =
-            (JobHandle::submit(self.0.state.clone(), spec).await?, Vec::new());
-        while receipts.len() < wanted.len() {
-            let status = job.until(|news| {
-                if let Some(failure) = news.first_failure.clone() {
-                    return Some(Err(failure));
-                }
-                while let Some(TaskNews::Receipt(receipt)) =
-                    wanted.get(receipts.len()).and_then(|task| news.tasks.get(task))
-                {
-                    receipts.push(receipt.clone());
-                }
-                (news.status.is_some() || receipts.len() == wanted.len())
-                    .then(|| Ok(news.status.take()))
-            });
-            status.await?.inspect(&mut watch);
-        }
-        Ok((
-            job.finish().await?,
-            receipts
-                .iter()
-                .map(|receipt| overhand_comm::decode(receipt))
-                .collect::<Result<_, _>>()?,
-        ))
     }
 }

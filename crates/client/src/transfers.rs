@@ -37,16 +37,28 @@ pub struct Transfer {
 }
 
 impl Client {
+    /// The workers and jobs in full, with no links and no tasks.
+    #[doc(hidden)]
+    pub async fn survey(&self) -> Result<Overview> {
+        match self.0.state.ask(Question::Survey).await? {
+            Answer::Overview(overview) => Ok(*overview),
+            _ => Err(crate::state::unexpected()),
+        }
+    }
+
     /// What the dashboard shows. Its links are up to a heartbeat old, unless it has to be `exact`.
     #[doc(hidden)]
     pub async fn overview(&self, exact: bool) -> Result<Overview> {
-        let Answer::Overview(mut overview) = self.0.state.ask(Question::Overview).await? else {
+        let client = self.latest();
+        let Answer::Overview(mut overview) = client.0.state.ask(Question::Overview).await? else {
             return Err(crate::state::unexpected());
         };
         if exact {
-            let logs = self.transfer_logs(&overview.status.workers).await?;
+            let workers =
+                Vec::from_iter(overview.workers.iter().map(|worker| worker.status.clone()));
+            let logs = client.transfer_logs(&workers).await?;
             overview.links = Link::all(
-                &overview.status,
+                &overview.workers,
                 &Vec::from_iter(logs.iter().map(|(_, log)| log.iter().collect())),
             );
         }

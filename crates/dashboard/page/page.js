@@ -37,32 +37,62 @@ function key(colour, text) {
   return element("span", "", swatch, text);
 }
 
+// Each row has cells, and below them any lines that are too long for a cell.
 function fill(table, rows) {
-  $(table).tBodies[0].replaceChildren(...rows.map((cells) => element("tr", "", ...cells)));
+  $(table).tBodies[0].replaceChildren(...rows.flatMap(({ cells, details }) => {
+    const below = element("tr", "details", Object.assign(cell(...details), { colSpan: cells.length }));
+    return [element("tr", "", ...cells), ...(details.length ? [below] : [])];
+  }));
+}
+
+function duration(seconds) {
+  if (seconds < 120) return `${seconds.toFixed(seconds < 10 ? 1 : 0)} s`;
+  const minutes = Math.floor(seconds / 60);
+  return minutes < 60 ? `${minutes} min` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+}
+
+function waiting(wait) {
+  const where = wait.worker === null ? "" : `, on worker ${wait.worker}`;
+  const since = wait.seconds === null ? "" : `, for ${duration(wait.seconds)}`;
+  return element("div", "bad", `Waits for ${wait.what}: ${wait.message}${where}${since}`);
 }
 
 function showJobs(jobs) {
-  fill("jobs", [...jobs].sort((a, b) => b.id - a.id).map((job) => [
-    cell(`${job.id} ${job.name}`),
-    cell(job.state),
-    cell(
-      ...job.phases.map((phase) => bar(phase.done / phase.total, `${phase.name} ${phase.done}/${phase.total}`)),
-      element("div", "bad", job.error ?? ""),
-    ),
-    number(bytes(job.traffic.bytes_sent)),
-    number(bytes(job.traffic.bytes_spilled)),
-    number(job.workers_lost),
-  ]));
+  fill("jobs", [...jobs].sort((a, b) => b.id - a.id).map((job) => ({
+    cells: [
+      cell(`${job.id} ${job.name}`),
+      cell(job.state),
+      cell(job.user),
+      number(duration(job.seconds)),
+      cell(...job.phases.map((phase) => bar(phase.done / phase.total, `${phase.name} ${phase.done}/${phase.total}`))),
+      number(job.rows_read.toLocaleString("en")),
+      number(job.rows_written.toLocaleString("en")),
+      number(job.running_tasks),
+      number(bytes(job.traffic.bytes_sent)),
+      number(bytes(job.traffic.bytes_spilled)),
+      number(job.workers_lost),
+    ],
+    details: [
+      ...(job.output === null ? [] : [element("div", "", `${job.kind} of ${job.inputs.join(", ")} into ${job.output}`)]),
+      ...job.waiting_for.map(waiting),
+      ...job.notes.map((note) => element("div", note.is_warning ? "bad" : "", note.text)),
+      ...(job.error === null ? [] : [element("div", "bad", job.error)]),
+    ],
+  })));
 }
 
 function showWorkers(workers) {
-  fill("workers", workers.map((worker) => [
-    Object.assign(cell(worker.name, worker.retiring ? " (retiring)" : ""), { title: `${worker.name}\n${worker.address}, process ${worker.pid}` }),
-    number(worker.tasks),
-    cell(bar(worker.bytes_held / worker.memory_limit, `${bytes(worker.bytes_held)} of ${bytes(worker.memory_limit)}`)),
-    number(bytes(worker.bytes_on_disk)),
-    cell(worker.device === null ? "–" : `${worker.device.slice(0, 12)}: ${bytes(worker.bytes_on_device)}`),
-  ]));
+  fill("workers", workers.map((worker) => ({
+    cells: [
+      Object.assign(cell(worker.name, worker.retiring ? " (retiring)" : ""), { title: `${worker.name}\n${worker.address}, process ${worker.pid}` }),
+      number(worker.tasks),
+      cell(bar(worker.bytes_held / worker.memory_limit, `${bytes(worker.bytes_held)} of ${bytes(worker.memory_limit)}`)),
+      number(bytes(worker.bytes_on_disk)),
+      cell(worker.device === null ? "–" : `${worker.device.slice(0, 12)}: ${bytes(worker.bytes_on_device)}`),
+      cell(worker.version),
+    ],
+    details: worker.waiting_for.map((wait) => waiting({ ...wait, worker: null })),
+  })));
 }
 
 // Gives a pen for a cleared canvas. `describe` says what lies at a point.
@@ -142,28 +172,34 @@ function showTimeline(workers, spans) {
   const names = [...new Set([...workers.map((worker) => worker.name), ...spans.map((span) => span.worker)])];
   const rows = new Map(names.map((name, row) => [name, row]));
   // An earlier job would squeeze the latest into a corner.
-  const lastJob = spans.at(-1)?.job;
-  const from = Math.min(...spans.filter((span) => span.job === lastJob).map((span) => span.start));
+  const latestJobs = new Set([spans.at(-1), ...spans.filter((span) => span.isRunning)].map((span) => span?.job));
+  const from = Math.min(...spans.filter((span) => latestJobs.has(span.job)).map((span) => span.start));
   const shown = spans.filter((span) => span.end >= from);
   const length = Math.max(1e-3, ...shown.map((span) => span.end - from));
   const [width, step] = [$("timeline").parentNode.clientWidth - 30, Math.max(3, Math.min(26, 420 / names.length))];
   const place = (time) => LABELS + (Math.max(0, time - from) / length) * (width - LABELS - 2);
   const pen = start("timeline", width, step * names.length + 20, (x, y) => {
     const span = shown.findLast((span) => rows.get(span.worker) === Math.floor(y / step) && place(span.start) - 1 <= x && x <= place(span.end) + 1);
-    return span && `${span.function} of job ${span.job}\n${((span.end - span.start) * 1e3).toFixed(1)} ms on ${span.worker}`;
+    return span && `${span.function} of job ${span.job}\n${((span.end - span.start) * 1e3).toFixed(1)} ms${span.isRunning ? " so far" : ""} on ${span.worker}`;
   });
   nameRows(pen, names, 0, step);
   for (const span of shown) {
     if (!colours.has(span.function)) colours.set(span.function, COLOURS[colours.size % COLOURS.length]);
-    pen.fillStyle = `${colours.get(span.function)}cc`;
-    pen.fillRect(place(span.start), rows.get(span.worker) * step, Math.max(1, place(span.end) - place(span.start) - 1), step * 0.85);
+    const box = [place(span.start), rows.get(span.worker) * step + 0.5, Math.max(1, place(span.end) - place(span.start) - 1), step * 0.85];
+    Object.assign(pen, { fillStyle: colours.get(span.function) + (span.isRunning ? "55" : "cc"), strokeStyle: colours.get(span.function) });
+    pen.fillRect(...box);
+    if (span.isRunning) pen.strokeRect(...box);
   }
   for (let tick = 0; tick <= 5 && shown.length; tick++) {
     const time = (length * tick) / 5;
     write(pen, `${+time.toPrecision(3)} s`, place(from + time), step * names.length + 11, tick === 5 ? "right" : "left");
   }
   const functions = [...new Set(shown.map((span) => span.function))];
-  $("functions").replaceChildren(...functions.slice(0, 24).map((name) => key(colours.get(name), `${name}: ${shown.filter((span) => span.function === name).length}`)));
+  const running = shown.filter((span) => span.isRunning).length;
+  $("functions").replaceChildren(
+    ...functions.slice(0, 24).map((name) => key(colours.get(name), `${name}: ${shown.filter((span) => span.function === name).length}`)),
+    running ? `${count(running, "task")} still running, in outline` : "",
+  );
 }
 
 function show(overview) {
@@ -178,7 +214,7 @@ function show(overview) {
   showJobs(jobs);
   showWorkers(workers);
   showLinks(workers, links);
-  showTimeline(workers, timeline);
+  showTimeline(workers, [...timeline, ...overview.running.map((span) => ({ ...span, isRunning: true }))]);
 }
 
 async function poll() {

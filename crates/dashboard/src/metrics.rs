@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use overhand_protocol::overview::Overview;
+use overhand_protocol::overview::{JobView, Overview};
 use overhand_protocol::{JobState, WorkerStatus};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
@@ -48,7 +48,8 @@ impl Collector for Snapshot {
                 false => metric.encode_family(labels)?.encode_gauge(value),
             })
         };
-        let (workers, jobs) = (&self.0.status.workers, &self.0.status.jobs);
+        let workers = Vec::from_iter(self.0.workers.iter().map(|worker| &worker.status));
+        let jobs = Vec::from_iter(self.0.jobs.iter().map(|job| &job.status));
         gauge("workers", "Workers in the cluster", vec![(Vec::new(), workers.len() as f64)])?;
         for (name, help, figure) in OF_WORKERS {
             gauge(
@@ -105,6 +106,22 @@ impl Collector for Snapshot {
             "job_workers_lost",
             "Workers that the job has lost",
             of_jobs(|job| job.workers_lost.into()),
+        )?;
+        let of_views = |figure: fn(&JobView) -> f64| {
+            let labels = |job: &JobView| {
+                vec![("id", job.status.id.to_string()), ("name", label(&job.status.name))]
+            };
+            self.0.jobs.iter().map(|job| (labels(job), figure(job))).collect()
+        };
+        gauge(
+            "job_written_rows",
+            "Rows in parts, finished or not",
+            of_views(|job| job.rows_written as f64),
+        )?;
+        gauge(
+            "job_waits",
+            "Causes that hold the job up",
+            of_views(|job| job.waiting_for.len() as f64),
         )?;
         // A series for each pair of workers would be too many.
         let mut links = BTreeMap::new();

@@ -58,6 +58,8 @@ impl Drop for Published {
 }
 
 fn read(path: &Path) -> Result<Address, String> {
+    // NFS remembers for a minute what a name led to, or that it was missing, unless its folder is opened.
+    let _ = std::path::absolute(path).map(|path| path.parent().map(fs::read_dir));
     let file = File::open(path).map_err(|error| error.to_string())?;
     let contents = serde_json::from_reader(io::BufReader::new(file.take(MAX_FILE_BYTES)));
     contents.map(|Contents { address, .. }| address).map_err(|error| error.to_string())

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::io::Write as _;
-use std::sync::OnceLock;
+use std::sync::{OnceLock, mpsc};
 use std::time::SystemTime;
 
 use rustix::process::{Resource, getrlimit, setrlimit};
@@ -79,6 +79,26 @@ pub fn init(server: bool) {
 /// Has each log line written inside `around`, which can clear a progress bar first.
 pub fn route_log(around: impl Fn(&mut dyn FnMut()) + Send + Sync + 'static) {
     let _ = ROUTE.set(Box::new(around));
+}
+
+/// Does work for another process's user, and gives what this thread has had to tell them meanwhile,
+/// in place of logging it.
+#[doc(hidden)]
+pub fn capture_log<T>(work: impl FnOnce() -> T) -> (T, Vec<(Level, String)>) {
+    let (sender, lines) = mpsc::channel();
+    let levels = Targets::new().with_default(Level::INFO);
+    let capturing = tracing_subscriber::registry().with(levels).with(Capture(sender));
+    (tracing::subscriber::with_default(capturing, work), lines.try_iter().collect())
+}
+
+struct Capture(mpsc::Sender<(Level, String)>);
+
+impl<S: Subscriber> Layer<S> for Capture {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let mut entry = Entry::default();
+        event.record(&mut entry);
+        let _ = self.0.send((*event.metadata().level(), entry.text()));
+    }
 }
 
 /// Escapes what a terminal would obey, so that names and data stay text, on one line.

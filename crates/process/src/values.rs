@@ -41,6 +41,19 @@ pub fn format_bytes(bytes: u64) -> String {
     ByteSize(bytes).display().iec().to_string()
 }
 
+/// Writes a time such as `0.5 s`, `42 s` or `3 h 5 min`.
+#[doc(hidden)]
+pub fn format_seconds(seconds: f64) -> String {
+    let whole = seconds as u64;
+    match whole {
+        0..10 => format!("{} s", (seconds * 10.0).round() / 10.0),
+        10..120 => format!("{whole} s"),
+        120..3600 => format!("{} min", whole / 60),
+        3600..86_400 => format!("{} h {} min", whole / 3600, whole % 3600 / 60),
+        _ => format!("{} d {} h", whole / 86_400, whole % 86_400 / 3600),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

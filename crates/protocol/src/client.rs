@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::table_job::{Identity, JobKey, SchedulerInfo, Sighting, Submission, Ticket};
 use crate::{ClusterStatus, Failure, Graph, JobId, JobSpec, JobStatus, Peer, RunId, TaskId};
 
 /// From a client to the scheduler.
@@ -47,12 +48,29 @@ pub enum Question {
         /// The tasks.
         graph: Graph,
     },
-    /// Ends one of the client's jobs as done. From then on its files are the client's alone.
+    /// Ends one of the client's jobs as done.
     Finish(JobId),
     /// Cancels any client's job.
     Cancel(JobId),
+    /// Looks for a running table job that a new one would only repeat.
+    FindSame(Identity),
+    /// Looks for a table job by its id, or for the latest with this name.
+    FindNamed(String),
+    /// Starts a table job, unless it is running already.
+    SubmitTable {
+        /// The job.
+        submission: Box<Submission>,
+        /// Its first [plan](crate::table_job::Review::plan).
+        plan: Bytes,
+    },
+    /// Is answered at the scheduler's next tick, or as soon as the table job ends.
+    Watch(JobKey),
+    /// Cancels the table job that a submission has started.
+    Withdraw(JobKey),
     /// Describes the cluster.
     Status,
+    /// Describes its workers and jobs in full, as an overview with no links and no tasks.
+    Survey,
     /// Describes it as the dashboard does.
     Overview,
     /// Has a worker hand its data over and exit. The answer comes once it has left.
@@ -76,13 +94,17 @@ pub enum Answer {
         /// How many tasks it began with.
         tasks: u32,
     },
-    /// The job has ended well.
-    Finished {
-        /// Its last status.
-        status: Box<JobStatus>,
-        /// The [`input_bytes`](crate::TaskSpec::input_bytes) of all runs that read their input.
-        input_bytes_read: u64,
+    /// The job has ended well, with this status.
+    Finished(Box<JobStatus>),
+    /// The table job that was looked for, or started.
+    Found {
+        /// The scheduler.
+        scheduler: SchedulerInfo,
+        /// `None` if there is no such job.
+        ticket: Option<Ticket>,
     },
+    /// A table job.
+    Sighting(Box<Sighting>),
     /// The worker has left.
     Retired {
         /// Nothing was lost with it.
@@ -115,8 +137,6 @@ pub enum ToClient {
         /// What has become of it.
         news: TaskNews,
     },
-    /// A job has moved on.
-    Progress(Box<JobStatus>),
     /// A job has failed, or was cancelled.
     Ended {
         /// The job.

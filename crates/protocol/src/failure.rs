@@ -37,6 +37,14 @@ pub mod code {
     pub const TOO_LARGE: &str = "too_large";
     /// The job asks for GPUs, and a worker has none that works.
     pub const NO_GPU: &str = "no_gpu";
+    /// A file system has not answered in time. It is worth another try.
+    pub const TIMED_OUT: &str = "timed_out";
+    /// The job has written more rows than it was allowed.
+    pub const TOO_MANY_ROWS: &str = "too_many_rows";
+    /// Another job with the same name is running.
+    pub const NAME_TAKEN: &str = "name_taken";
+    /// The job's output is appearing, so it can no longer be cancelled.
+    pub const TOO_LATE: &str = "too_late";
     /// A fault in Overhand.
     pub const INTERNAL: &str = "internal";
 }
@@ -81,11 +89,27 @@ impl Failure {
     #[doc(hidden)]
     pub fn class(&self) -> Class {
         match self.code.as_str() {
-            code::CLUSTER_LOST => Class::TryAgain,
+            code::CLUSTER_LOST | code::TIMED_OUT => Class::TryAgain,
             code::NO_ROOM => Class::TryElsewhere,
             code::CANCELLED => Class::Cancelled,
             _ => Class::Permanent,
         }
+    }
+
+    /// Whether a job that ends so leaves its finished parts to the next run, since neither its inputs nor
+    /// its flags were at fault.
+    #[doc(hidden)]
+    pub fn spares_finished_parts(&self) -> bool {
+        self.class() == Class::TryAgain
+            || [code::NO_WORKERS, code::TASK_KILLS_WORKERS].contains(&self.code.as_str())
+    }
+
+    /// The failure of a job that may write no more than `most` rows.
+    #[doc(hidden)]
+    pub fn too_many_rows(most: u64) -> Self {
+        let what =
+            format!("the result has more than {most} rows; check the keys, or raise --max-rows");
+        Self::new(code::TOO_MANY_ROWS, what)
     }
 
     /// The same failure, with a message that starts by saying what was being done.

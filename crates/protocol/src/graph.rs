@@ -16,6 +16,8 @@ pub type Resources = BTreeMap<String, u32>;
 pub struct JobSpec {
     /// What `status` calls it.
     pub name: String,
+    /// Who has submitted it.
+    pub user: String,
     /// A table job's plan, which each worker gets once. The scheduler does not look inside.
     pub plan: Option<Bytes>,
     /// The number of partitions of each exchange.
@@ -24,6 +26,8 @@ pub struct JobSpec {
     pub min_workers: u32,
     /// How long the job waits for workers, at first and after losing them all. `None` is for ever.
     pub patience: Option<Duration>,
+    /// The job goes on without a worker on which one call to storage takes this long.
+    pub io_timeout: Option<Duration>,
     /// If any are named, no link between workers may use another lane.
     pub required_lanes: Vec<String>,
     /// When its splits keep a copy of what they send.

@@ -19,9 +19,38 @@ macro_rules! id {
     )*};
 }
 
+/// Names a job on its scheduler.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct JobId(pub u64);
+
+/// To workers, each round of a table job is a job of its own, so that nothing of one round can reach
+/// the next. Its id has the round's number above these bits.
+const JOB_BITS: u32 = 40;
+
+#[doc(hidden)]
+impl JobId {
+    /// The id of one of this job's rounds, which count from 1.
+    pub fn round(self, number: u64) -> Self {
+        Self(self.0 | number << JOB_BITS)
+    }
+
+    /// The id that users know.
+    pub fn of_whole_job(self) -> Self {
+        Self(self.0 % (1 << JOB_BITS))
+    }
+
+    pub fn is_round(self) -> bool {
+        self != self.of_whole_job()
+    }
+}
+
+impl fmt::Display for JobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.of_whole_job().0.fmt(f)
+    }
+}
+
 id! {
-    /// Names a job on its scheduler.
-    JobId(u64);
     /// Names a task within its job. The client chooses it.
     TaskId(u32);
     /// Names one attempt at a task, and the result that the attempt made.

@@ -13,6 +13,7 @@ pub mod overview;
 mod owners;
 pub mod peer;
 mod status;
+pub mod table_job;
 mod task_map;
 pub mod worker;
 

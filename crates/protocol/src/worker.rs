@@ -8,8 +8,9 @@ use bytes::Bytes;
 use overhand_comm::Address;
 use serde::{Deserialize, Serialize};
 
-use crate::overview::Vitals;
+use crate::overview::{Note, Vitals, Wait};
 pub use crate::owners::{Owners, OwnersSource};
+use crate::table_job::{Review, Verdict};
 use crate::{
     Epoch, ExchangeId, Failure, HandOverId, JobId, PartitionId, Peer, PieceId, Resources, RunId,
     TaskId, Traffic, WorkerId,
@@ -23,6 +24,8 @@ pub const MAX_RECEIPT_BYTES: usize = 1024;
 pub struct WorkerInfo {
     /// Unique in the cluster.
     pub name: String,
+    /// Its release.
+    pub version: String,
     /// Where others reach it.
     pub address: Address,
     /// What its comms have shown so far: `ucx`, `tcp` or `tls`.
@@ -63,7 +66,7 @@ pub enum ToWorker {
     EndJob {
         /// The job.
         job: JobId,
-        /// Its client has gone without finishing it, so nobody else will remove its files.
+        /// Its client has gone without finishing it, and the scheduler may be about to go too.
         abandoned: bool,
     },
     /// The owners of one of a job's exchanges, for the splits that follow.
@@ -104,6 +107,15 @@ pub enum ToWorker {
         job: JobId,
         /// Those who work on it now.
         members: Members,
+    },
+    /// Gets one [`FromWorker::Reviewed`].
+    Review(Box<Review>),
+    /// Answers [`FromWorker::ReadyToPublish`].
+    Publish {
+        /// The review.
+        fence: u64,
+        /// Whether its job is still wanted, and is still this review's to commit.
+        is_allowed: bool,
     },
     /// The worker is leaving. [`Stop`](Self::Stop) follows once others have its data.
     Retire,
@@ -154,6 +166,8 @@ pub struct JobStart {
     pub plan: Option<Bytes>,
     /// See [`JobSpec::required_lanes`](crate::JobSpec::required_lanes).
     pub required_lanes: Vec<String>,
+    /// See [`JobSpec::io_timeout`](crate::JobSpec::io_timeout).
+    pub io_timeout: Option<Duration>,
     /// The workers whose links must be checked against those lanes before the job starts.
     pub peers: Vec<Arc<Peer>>,
     /// The compute threads of the whole cluster.
@@ -245,6 +259,37 @@ pub enum FromWorker {
     },
     /// What else the dashboard shows of it.
     Vitals(Box<Vitals>),
+    /// All that holds it up now, each with its job if it has one. It is sent when that has changed.
+    Waits(Vec<(Option<JobId>, Wait)>),
+    /// How far a run of a table job has come.
+    Rows {
+        /// Its job.
+        job: JobId,
+        /// Its task.
+        task: TaskId,
+        /// The rows that it has read from the input.
+        read: u64,
+        /// Those that it has written to parts.
+        written: u64,
+    },
+    /// A review has gathered the parts, and asks for leave to make them appear.
+    ReadyToPublish {
+        /// The job.
+        job: JobId,
+        /// The review.
+        fence: u64,
+    },
+    /// A review has ended.
+    Reviewed {
+        /// The job.
+        job: JobId,
+        /// The review.
+        fence: u64,
+        /// What it has found.
+        verdict: Box<Verdict>,
+        /// What the job's user should hear.
+        notes: Vec<Note>,
+    },
     /// Answers [`ToWorker::Ping`].
     Pong {
         /// The ping's number.

@@ -8,7 +8,7 @@
 //
 //   plan, preview, synthetic   a job's stage and steps; the start of a table; tables for benchmarks
 //   partitioner, operator      where each row goes; what is done with a partition
-//   output                     parts, and their commit
+//   output                     parts, their receipts, and their commit
 //   input, held                tables in files; tables that workers hold
 //   scratch, shard, schema     rows outside memory; rows on their way; their types
 //   workspace, thrift          what a reader may use; the encoding of Parquet's metadata
@@ -43,18 +43,20 @@ mod workspace;
 
 pub use error::{Error, ErrorKind, Result};
 pub use format::{Compression, Format};
+#[doc(hidden)]
+pub use hash::digest;
 pub use input::{Batches, Input, InputFormat, Quotes, Source, Table, parse_type};
 #[doc(hidden)]
 pub use input::{Dialect, ScanTask};
 pub use operator::join::{How, MergeOptions};
 #[doc(hidden)]
-pub use output::BinReceipt;
+pub use output::{Finished, FinishedPart, Receipts};
 pub use output::{OutputPlan, PartReceipt, PartWriter, Staging};
 pub use partitioner::{Route, Routed};
 pub use piece::Piece;
 pub use plan::{Broadcast, Engine, Explanation, Planned, Query, Splitter, TablePlan};
 #[doc(hidden)]
-pub use plan::{ClusterSize, Pending, Step};
+pub use plan::{ClusterSize, MergeEstimate, Pending, Step};
 pub use preview::{Preview, preview};
 #[doc(hidden)]
 pub use records::WriteRecords;
@@ -63,6 +65,6 @@ pub use scratch::{Block, Loader, Scratch};
 pub use shard::{Parcel, Shard, gather, layout, scatter};
 pub use sink::{Counts, Sink};
 #[doc(hidden)]
-pub use storage::OpenFile;
+pub use storage::{OpenFile, OutputPlace, Owner, StorageCall, bad_rows_path};
 #[doc(hidden)]
-pub use workspace::{TemporaryFile, Workspace};
+pub use workspace::{TemporaryFile, Workspace, for_samples};

@@ -129,6 +129,16 @@ pub(crate) const MAX_CATEGORY_BYTES: usize = 512 << 10;
 pub(crate) const EXPLAINED_PIECES: usize = 32;
 /// And this many rows of each.
 pub(crate) const EXPLAINED_ROWS: usize = 8192;
+/// A merge's rows are estimated from this many keys of each side, and from more if it seems to blow up.
+pub(crate) const ESTIMATE_ROWS: [u64; 2] = [1 << 16, 1 << 20];
+/// Those are read in batches of this size, so that little is decoded in vain.
+pub(crate) const ESTIMATE_BATCH_BYTES: u64 = 1 << 20;
+/// A merge blows up if it gives this many times the rows of both its inputs.
+pub(crate) const BLOW_UP_FACTOR: u64 = 10;
+/// And at least this many: fewer harm nobody.
+pub(crate) const BLOW_UP_ROWS: u64 = 1_000_000;
+/// What a reader of a sample may hold. A worker takes samples too, beside its tasks.
+pub(crate) const SAMPLE_READER_BYTES: u64 = 24 << 20;
 /// Folders deeper than this are taken for a loop of links.
 pub(crate) const MAX_FOLDER_DEPTH: usize = 32;
 /// Odd rows that are no further than this from the end of a text file may be its footer.

@@ -60,3 +60,10 @@ pub(crate) fn texts(column: &dyn Array, declared: &DataType) -> Result<Vec<Optio
         .map(|row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then(|| text(row)))
         .collect())
 }
+
+/// One row of some key columns, as text.
+pub(crate) fn key_text(keys: &[arrow_array::ArrayRef], row: usize) -> Result<Vec<Option<String>>> {
+    let values =
+        keys.iter().map(|key| Ok(texts(&key.slice(row, 1), key.data_type())?.pop().flatten()));
+    values.collect()
+}

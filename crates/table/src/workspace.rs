@@ -10,7 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::error::Decoded;
-use crate::limits::ROW_COPIES;
+use crate::limits::{ROW_COPIES, SAMPLE_READER_BYTES};
 use crate::storage::{FileReader, OpenFile};
 use crate::{Error, ErrorKind, Result};
 
@@ -61,19 +61,28 @@ impl dyn Workspace + '_ {
 
 /// The workspace of a process that has no memory limit, such as a client.
 pub fn unlimited() -> Arc<dyn Workspace> {
-    Arc::new(Unlimited)
+    // Only a damaged file asks for more.
+    Arc::new(Fixed { optional_bytes: 512 << 20, most_bytes: 16 << 30 })
 }
 
-struct Unlimited;
+/// The workspace for a sample, which is better left out than taken with much memory.
+#[doc(hidden)]
+pub fn for_samples() -> Arc<dyn Workspace> {
+    Arc::new(Fixed { optional_bytes: SAMPLE_READER_BYTES, most_bytes: SAMPLE_READER_BYTES })
+}
 
-impl Workspace for Unlimited {
+struct Fixed {
+    optional_bytes: u64,
+    most_bytes: u64,
+}
+
+impl Workspace for Fixed {
     fn try_hold(&self, bytes: u64) -> bool {
-        bytes <= 512 << 20
+        bytes <= self.optional_bytes
     }
 
     fn hold(&self, bytes: u64) -> bool {
-        // Only a damaged file asks for more.
-        bytes <= 16 << 30
+        bytes <= self.most_bytes
     }
 
     fn temporary_file(&self) -> Result<Arc<dyn TemporaryFile>> {

@@ -26,6 +26,8 @@ fn rank(worker: &Worker) -> Rank {
 #[derive(Default)]
 pub struct Cluster {
     now: Duration,
+    wall_clock: f64,
+    last_fence: u64,
     workers: BTreeMap<WorkerId, Worker>,
     /// The worker that left last, which the log still names while its runs are taken from it.
     departed: Option<(WorkerId, Arc<str>)>,
@@ -44,6 +46,25 @@ impl Cluster {
 
     pub fn set_time(&mut self, now: Duration) {
         self.now = now;
+    }
+
+    /// In seconds since 1970. It is only shown, and nothing is decided by it.
+    pub fn wall_clock(&self) -> f64 {
+        self.wall_clock
+    }
+
+    pub fn set_wall_clock(&mut self, seconds: f64) {
+        self.wall_clock = seconds;
+    }
+
+    pub fn count_fences_from(&mut self, first: u64) {
+        self.last_fence = first;
+    }
+
+    /// The fence of a new review.
+    pub fn next_fence(&mut self) -> u64 {
+        self.last_fence += 1;
+        self.last_fence
     }
 
     pub fn instruct(&mut self, instruction: Instruction) {

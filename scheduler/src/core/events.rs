@@ -8,6 +8,12 @@ use overhand_protocol::worker::{FromWorker, ToWorker, WorkerInfo};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ClientId(pub u64);
 
+/// A client's question that is answered later.
+pub struct Asker {
+    pub client: ClientId,
+    pub number: u64,
+}
+
 /// Something that has happened.
 #[derive(Debug, Clone)]
 pub enum Event {
@@ -22,8 +28,10 @@ pub enum Event {
     },
     /// A worker's message.
     Worker(WorkerId, FromWorker),
-    /// A client's comm has ended.
+    /// A client has exited, or has closed its comm.
     ClientLeft(ClientId),
+    /// A client's comm has been given up, because the client was silent. It may come back.
+    ClientCutOff(ClientId),
     /// A client's message.
     Client(ClientId, FromClient),
     /// Time has passed.

@@ -63,6 +63,11 @@ impl Members {
         self.phase == Phase::Waiting
     }
 
+    /// How many it waits for.
+    pub fn wanted(&self) -> usize {
+        self.min_workers
+    }
+
     pub fn has_started(&self) -> bool {
         self.phase == Phase::Started
     }
@@ -150,18 +155,24 @@ impl Members {
         else {
             return Ok(());
         };
-        let failure = if self.is_waiting() {
-            let wanted = self.min_workers;
+        Err(shortage(patience, joined, self.is_waiting().then_some(self.min_workers)))
+    }
+}
+
+/// The failure of a job that has had too few workers: fewer than it `awaited` at its start, or later none.
+pub fn shortage(patience: Duration, joined: usize, awaited: Option<usize>) -> Failure {
+    match awaited {
+        Some(wanted) => {
             let what = format!(
                 "after {patience:?}, only {joined} of {wanted} workers joined; start more, or raise --wait-timeout"
             );
             Failure::new(code::NO_WORKERS, what)
-        } else {
+        }
+        None => {
             let what =
                 format!("after {patience:?}, the job lost all its workers, and no other joined");
             Failure::new(code::CLUSTER_LOST, what)
-        };
-        Err(failure)
+        }
     }
 }
 

@@ -14,7 +14,10 @@ mod link_faults;
 mod members;
 mod placement;
 mod progress;
+mod record;
 mod retirements;
+mod table_events;
+mod table_job;
 #[cfg(test)]
 mod testing;
 mod worker;
@@ -24,8 +27,10 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use overhand_process::ProcessIdentity;
 use overhand_protocol::client::ToClient;
-use overhand_protocol::overview::{Link, Overview};
+use overhand_protocol::overview::{JobView, Link, Overview, Span, WorkerView};
+use overhand_protocol::table_job::SchedulerInfo;
 use overhand_protocol::{ClusterStatus, Failure, JobId, JobState, JobStatus};
 
 use self::cluster::Cluster;
@@ -33,19 +38,25 @@ pub use self::events::{ClientId, Event, Instruction};
 use self::history::History;
 use self::job::Job;
 use self::placement::{Fairness, runs_to_revoke};
+pub use self::record::{Record, Unfinished};
 use self::retirements::Retirements;
+use self::table_job::TableJob;
 use crate::limits::MAX_TICK;
 
 /// All that a scheduler knows: the workers, and each job that has not ended.
 ///
 /// Its driver passes every waiting event to [`handle`](Self::handle), then calls
-/// [`decide`](Self::decide) once, and carries out the instructions. The handlers are in
-/// `worker_events` and `client_events`, and pass what concerns one job to that job.
+/// [`decide`](Self::decide) once, stores the [records](Self::take_records), and carries out the instructions.
+/// The handlers are in `worker_events`, `client_events` and `table_events`, and pass what concerns one job to that job.
 pub struct Core {
     worker_ttl: Duration,
     steal_after: Duration,
     cluster: Cluster,
+    info: SchedulerInfo,
+    /// Clients' graphs, and the rounds of table jobs.
     jobs: BTreeMap<JobId, Job>,
+    tables: BTreeMap<JobId, TableJob>,
+    unsaved: Vec<Record>,
     jobs_accepted: u64,
     fairness: Fairness,
     retirements: Retirements,
@@ -60,13 +71,27 @@ impl Core {
             worker_ttl,
             steal_after,
             cluster: Cluster::default(),
+            info: SchedulerInfo { process: ProcessIdentity::own(), keeps_state: false },
             jobs: BTreeMap::new(),
+            tables: BTreeMap::new(),
+            unsaved: Vec::new(),
             jobs_accepted: 0,
             fairness: Fairness::default(),
             retirements: Retirements::default(),
             history: History::default(),
             last_tick: Duration::ZERO,
         }
+    }
+
+    /// Says where its fences begin, and whether its records will be stored.
+    pub fn set_start(&mut self, first_fence: u64, keeps_state: bool) {
+        self.cluster.count_fences_from(first_fence);
+        self.info.keeps_state = keeps_state;
+    }
+
+    /// Tells it the seconds since 1970, by which it shows the age of jobs.
+    pub fn set_wall_clock(&mut self, seconds: f64) {
+        self.cluster.set_wall_clock(seconds);
     }
 
     /// Takes in an event. What follows from it comes with the next [`decide`](Self::decide).
@@ -76,7 +101,8 @@ impl Core {
             Event::WorkerJoined(id, info) => self.on_worker_joined(id, *info),
             Event::WorkerLeft { worker, cause } => self.on_worker_left(worker, Some(&cause)),
             Event::Worker(id, message) => self.on_worker_message(id, message),
-            Event::ClientLeft(client) => self.on_client_left(client),
+            Event::ClientLeft(client) => self.on_client_left(client, false),
+            Event::ClientCutOff(client) => self.on_client_left(client, true),
             Event::Client(client, message) => self.on_client_message(client, message),
             Event::Tick => self.on_tick(),
         }
@@ -84,17 +110,37 @@ impl Core {
 
     /// Places tasks, and gives all instructions since the last call.
     pub fn decide(&mut self) -> Vec<Instruction> {
-        let mut failed = Vec::new();
+        let mut ended = Vec::new();
         for job in self.jobs.values_mut() {
-            if let Err(failure) = job.advance(&mut self.cluster) {
-                failed.push((job.id(), failure));
+            let outcome = job.advance(&mut self.cluster);
+            if outcome.is_err() || job.is_finished_round() {
+                ended.push((job.id(), outcome));
             }
         }
-        for (job, failure) in failed {
-            self.fail_job(job, JobState::Failed, failure);
+        for (job, outcome) in ended {
+            match outcome {
+                Err(failure) if !job.is_round() => self.fail_job(job, JobState::Failed, failure),
+                outcome => self.end_round(job, outcome),
+            }
         }
+        self.advance_tables();
         self.place_tasks();
         self.cluster.take_instructions()
+    }
+
+    /// What must be stored before the last instructions are carried out.
+    pub fn take_records(&mut self) -> Vec<Record> {
+        std::mem::take(&mut self.unsaved)
+    }
+
+    /// Has a job's record stored, and keeps it in the history if the job has ended.
+    fn save(&mut self, record: Record) {
+        if !matches!(record.view.status.state, JobState::Waiting | JobState::Running) {
+            self.history.put_job(record.clone());
+        }
+        if self.info.keeps_state {
+            self.unsaved.push(record);
+        }
     }
 
     /// Offers tasks to the idlest worker, again and again, until none that has room finds one.
@@ -128,6 +174,7 @@ impl Core {
         for job in self.jobs.values_mut() {
             job.on_tick(&mut self.cluster);
         }
+        self.report_table_progress();
         if self.jobs.is_empty() {
             return;
         }
@@ -143,18 +190,24 @@ impl Core {
     /// Ends a job that its client still waits for, and tells the client why.
     fn fail_job(&mut self, id: JobId, state: JobState, failure: Failure) {
         let Some(job) = self.jobs.remove(&id) else { return };
-        let mut status = JobStatus { state, ..job.status() };
-        status.error.get_or_insert_with(|| failure.message.clone());
-        self.cluster.send_to_client(job.client(), ToClient::Ended { job: id, failure });
-        self.end_job(job, status, false);
+        let (client, error) = (job.client(), failure.message.clone());
+        self.cluster.send_to_client(client, ToClient::Ended { job: id, failure });
+        self.end_job(job, state, Some(error));
     }
 
-    /// Frees all that a job has. It is `abandoned` if its client has gone without removing its files.
-    fn end_job(&mut self, job: Job, status: JobStatus, abandoned: bool) {
-        job.dismiss_members(abandoned, &mut self.cluster);
+    /// Frees all that a client's graph has, and gives its last status.
+    fn end_job(&mut self, job: Job, state: JobState, error: Option<String>) -> JobStatus {
+        let mut view =
+            JobView { running_tasks: 0, waiting_for: Vec::new(), ..job.view(&self.cluster) };
+        let progress = if state == JobState::Done { 1.0 } else { view.status.progress };
+        view.status =
+            JobStatus { state, progress, error: view.status.error.or(error), ..view.status };
+        let status = view.status.clone();
+        job.dismiss_members(false, &mut self.cluster);
         self.fairness.on_job_ended(job.client(), job.id());
         tracing::info!("job {} ({}) has ended: {:?}", status.id, status.name, status.state);
-        self.history.add_job(status);
+        self.save(Record::of_tasks(view));
+        status
     }
 
     /// Whether any task is unfinished or any worker is retiring, so that ticks should be frequent.
@@ -162,27 +215,66 @@ impl Core {
         self.jobs.values().any(Job::has_active_tasks) || !self.retirements.is_empty()
     }
 
-    /// The cluster as `status` shows it.
-    pub fn status(&self) -> ClusterStatus {
-        let workers = self.cluster.workers().map(|worker| {
+    fn worker_views(&self) -> Vec<WorkerView> {
+        let views = self.cluster.workers().map(|worker| {
             let started = self.jobs.values().filter(|job| job.members().has_started());
             let without_it = started.filter(|job| !job.members().contains(worker.id()));
-            worker.status(without_it.map(Job::id).collect())
+            worker.view(without_it.map(|job| job.id().of_whole_job()).collect())
         });
-        let jobs = self.history.jobs().chain(self.jobs.values().map(Job::status));
-        ClusterStatus { workers: workers.collect(), jobs: jobs.collect() }
+        views.collect()
+    }
+
+    /// The latest that have ended, and then the others by their ids.
+    fn job_views(&self) -> Vec<JobView> {
+        let graphs = self
+            .jobs
+            .values()
+            .filter(|job| !job.id().is_round())
+            .map(|job| job.view(&self.cluster));
+        let tables = self.tables.values().filter(|job| !job.has_ended());
+        let tables = tables.map(|job| {
+            job.view(job.round().and_then(|round| self.jobs.get(&round)), &self.cluster)
+        });
+        let mut running = Vec::from_iter(graphs.chain(tables));
+        running.sort_by_key(|view| view.status.id);
+        self.history.listed_jobs().chain(running).collect()
+    }
+
+    /// The cluster as programs see it.
+    pub fn status(&self) -> ClusterStatus {
+        ClusterStatus {
+            workers: self.worker_views().into_iter().map(|view| view.status).collect(),
+            jobs: self.job_views().into_iter().map(|view| view.status).collect(),
+        }
+    }
+
+    /// The cluster as `status` shows it.
+    pub fn survey(&self) -> Overview {
+        let seconds = self.cluster.now().as_secs_f64();
+        Overview {
+            seconds,
+            workers: self.worker_views(),
+            jobs: self.job_views(),
+            ..Overview::default()
+        }
     }
 
     /// The cluster as the dashboard shows it.
     pub fn overview(&self) -> Overview {
-        let status = self.status();
+        let mut overview = self.survey();
         let logs = self.cluster.workers().map(|worker| worker.health.links.values().collect());
-        Overview {
-            seconds: self.cluster.now().as_secs_f64(),
-            links: Link::all(&status, &Vec::from_iter(logs)),
-            status,
-            timeline: self.history.runs().collect(),
+        overview.links = Link::all(&overview.workers, &Vec::from_iter(logs));
+        overview.timeline.extend(self.history.runs());
+        for worker in self.cluster.workers() {
+            overview.running.extend(worker.runs_on_threads().map(|run| Span {
+                worker: worker.name().clone(),
+                job: run.job.of_whole_job(),
+                function: run.kind.function.as_str().into(),
+                start: worker.start_of(run).as_secs_f64(),
+                end: overview.seconds,
+            }));
         }
+        overview
     }
 
     /// Panics if the state contradicts itself. It takes time in proportion to all tasks.

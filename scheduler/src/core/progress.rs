@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use overhand_protocol::{Phase, Traffic};
+use overhand_protocol::{Phase, TaskId, TaskMap, Traffic};
 
 use super::kinds::{KindId, Kinds};
 
@@ -18,11 +18,14 @@ struct Counts {
     span: Option<(Duration, Duration)>,
 }
 
-/// A job's counts of tasks and of bytes. Nothing is decided by them.
+/// A job's counts of tasks, rows and bytes.
 #[derive(Default)]
 pub struct Progress {
     /// By kind.
     counts: Vec<Counts>,
+    /// What the latest run of each task has read and written, so that no row counts twice.
+    rows_by_task: TaskMap<(u64, u64)>,
+    rows: (u64, u64),
     traffic: Traffic,
     first_error: Option<String>,
 }
@@ -57,6 +60,17 @@ impl Progress {
     pub fn on_activity(&mut self, kind: KindId, now: Duration) {
         let (_, last) = self.counts(kind).span.get_or_insert((now, now));
         *last = now;
+    }
+
+    pub fn on_rows(&mut self, task: TaskId, read: u64, written: u64) {
+        let before = self.rows_by_task.insert(task, (read, written)).unwrap_or_default();
+        self.rows.0 = self.rows.0.saturating_sub(before.0).saturating_add(read);
+        self.rows.1 = self.rows.1.saturating_sub(before.1).saturating_add(written);
+    }
+
+    /// Those read, and those written.
+    pub fn rows(&self) -> (u64, u64) {
+        self.rows
     }
 
     pub fn on_traffic(&mut self, traffic: Traffic) {

@@ -9,7 +9,7 @@ use overhand_protocol::WorkerId;
 use overhand_protocol::client::{Answer, ToClient};
 
 use super::cluster::Cluster;
-use super::events::ClientId;
+use super::events::Asker;
 
 /// How far a job is with moving its data off a worker. Of several jobs', the greatest counts.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,12 +26,6 @@ pub struct CopyOrder {
     /// `None` after a failure.
     pub taker: Option<WorkerId>,
     pub failures: usize,
-}
-
-/// A client's question, which is answered once the worker has left.
-pub struct Asker {
-    pub client: ClientId,
-    pub number: u64,
 }
 
 #[derive(Default)]

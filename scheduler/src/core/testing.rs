@@ -9,6 +9,7 @@ use super::cluster::Cluster;
 pub fn info(nthreads: u32) -> WorkerInfo {
     WorkerInfo {
         name: "test".to_owned(),
+        version: String::new(),
         address: "node".parse().unwrap(),
         transport: "tcp".to_owned(),
         fallback: None,

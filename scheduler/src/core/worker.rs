@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use overhand_protocol::overview::Vitals;
+use overhand_protocol::overview::{Awaited, Vitals, Wait, WorkerView};
 use overhand_protocol::peer::TransferLog;
 use overhand_protocol::worker::{ExchangeStep, WorkerInfo};
 use overhand_protocol::{
     Epoch, JobId, Kind, Peer, Resources, RunId, TaskId, WorkerId, WorkerStatus,
 };
 
-use crate::limits::PREFETCH_SECONDS;
+use crate::limits::{HEARTBEAT, PREFETCH_SECONDS};
 
 /// A run that a worker has been given. It stays until the worker reports its end, even if nobody
 /// wants it any more, because it may still hold a thread and resources.
@@ -19,6 +19,7 @@ pub struct Assignment {
     pub job: JobId,
     pub task: TaskId,
     pub kind: Arc<Kind>,
+    pub sent_at: Duration,
     pub estimated_seconds: f64,
     pub step: Option<ExchangeStep>,
     /// For a split, the epoch of the owners that it uses.
@@ -55,6 +56,8 @@ pub struct Worker {
     thread_holders: usize,
     /// When a thread last went to another of those.
     threads_changed_at: Duration,
+    /// When any run last ended.
+    run_ended_at: Duration,
     is_stalled: bool,
     /// It is retiring, and gets nothing new.
     is_leaving: bool,
@@ -70,6 +73,8 @@ pub struct Health {
     /// Without its links, which are kept by peer in `links`.
     pub vitals: Vitals,
     pub links: BTreeMap<WorkerId, TransferLog>,
+    /// What holds it up, each with its job if it has one.
+    pub waits: Vec<(Option<JobId>, Wait)>,
 }
 
 impl Worker {
@@ -82,6 +87,7 @@ impl Worker {
             free: info.resources.clone(),
             thread_holders: 0,
             threads_changed_at: Duration::ZERO,
+            run_ended_at: Duration::ZERO,
             is_stalled: false,
             is_leaving: false,
             health: Health::default(),
@@ -143,6 +149,42 @@ impl Worker {
         started.map(|(_, (id, _))| *id)
     }
 
+    /// Those of its started runs that get time on a thread. A split gets none while other runs hold all.
+    pub fn runs_on_threads(&self) -> impl Iterator<Item = &Assignment> {
+        let started = self.started_runs().map(|run| &self.runs[&run]);
+        let holders =
+            self.runs.values().take(self.threads() + 1).filter(|run| run.holds_a_thread());
+        let has_free_thread = holders.count() < self.threads();
+        started.filter(move |run| run.holds_a_thread() || has_free_thread)
+    }
+
+    /// When a run got its thread, as far as the scheduler can tell.
+    pub fn start_of(&self, run: &Assignment) -> Duration {
+        if self.threads() == 1 && run.holds_a_thread() {
+            run.sent_at.max(self.run_ended_at)
+        } else {
+            run.sent_at
+        }
+    }
+
+    /// What holds up a job here, or with `None` the worker itself.
+    pub fn waits_of(&self, job: Option<JobId>) -> impl Iterator<Item = Wait> {
+        let silence = (self.health.silence > 2 * HEARTBEAT).then(|| Wait {
+            seconds: Some(self.health.silence.as_secs_f64()),
+            ..Wait::new(Awaited::Link, "the scheduler has heard no heartbeat".to_owned())
+        });
+        let own = self
+            .health
+            .waits
+            .iter()
+            .filter(move |(of, _)| *of == job)
+            .map(|(_, wait)| wait.clone());
+        silence
+            .into_iter()
+            .chain(own)
+            .map(|wait| Wait { worker: Some(self.info.name.clone()), ..wait })
+    }
+
     /// Whether it should be given another run. It gets one more than it has threads, so that no
     /// thread waits for the scheduler, and more still if they are short.
     pub fn has_room(&self) -> bool {
@@ -183,6 +225,7 @@ impl Worker {
 
     pub fn end_run(&mut self, run: RunId, now: Duration) -> Option<Assignment> {
         let assignment = self.runs.remove(&run)?;
+        self.run_ended_at = now;
         if assignment.holds_a_thread() {
             let earlier = self.runs.iter().take_while(|(id, _)| **id < run);
             let earlier = earlier.filter(|(_, run)| run.holds_a_thread());
@@ -216,10 +259,10 @@ impl Worker {
         self.is_leaving = true;
     }
 
-    pub fn status(&self, dropped_from: Vec<JobId>) -> WorkerStatus {
+    pub fn view(&self, dropped_from: Vec<JobId>) -> WorkerView {
         let WorkerInfo { name, address, pid, device, nthreads, memory_limit, resources, .. } =
             self.info.clone();
-        WorkerStatus {
+        let status = WorkerStatus {
             id: self.id(),
             name,
             address,
@@ -234,6 +277,11 @@ impl Worker {
             bytes_on_device: self.health.vitals.bytes_on_device,
             retiring: self.is_leaving,
             dropped_from,
+        };
+        WorkerView {
+            status,
+            version: self.info.version.clone(),
+            waiting_for: self.waits_of(None).collect(),
         }
     }
 

@@ -7,10 +7,10 @@ use overhand_protocol::worker::{FromWorker, Outcome, ToWorker, WorkerInfo};
 use overhand_protocol::{RunId, WorkerId};
 
 use super::Core;
-use super::events::Instruction;
+use super::events::{Asker, Instruction};
 use super::job::Job;
 use super::members::Departure;
-use super::retirements::{Asker, Evacuation};
+use super::retirements::Evacuation;
 use crate::limits::HEARTBEAT;
 
 impl Core {
@@ -44,6 +44,7 @@ impl Core {
         for job in self.jobs.values_mut() {
             job.on_worker_left(&worker, departure, &mut self.cluster);
         }
+        self.on_table_worker_left(id);
         self.retirements.on_worker_left(id, loss.is_none(), &mut self.cluster);
         if self.retirements.is_empty() {
             for job in self.jobs.values_mut() {
@@ -62,6 +63,14 @@ impl Core {
         health.silence = Duration::ZERO;
         match message {
             FromWorker::Heartbeat { bytes_held } => health.bytes_held = bytes_held,
+            FromWorker::Waits(waits) => health.waits = waits,
+            FromWorker::Rows { job, task, read, written } => self.on_rows(job, task, read, written),
+            FromWorker::ReadyToPublish { job, fence } => {
+                self.on_ready_to_publish(worker, job, fence)
+            }
+            FromWorker::Reviewed { job, fence, verdict, notes } => {
+                self.on_reviewed(worker, job, fence, *verdict, notes);
+            }
             FromWorker::Vitals(vitals) => self.on_vitals(worker, *vitals),
             FromWorker::Finished { run, outcome, seconds } => {
                 self.on_run_ended(worker, run, outcome, seconds.into());
@@ -155,7 +164,7 @@ impl Core {
             let end = self.cluster.now().as_secs_f64();
             self.history.add_run(Span {
                 worker,
-                job: job.id(),
+                job: job.id().of_whole_job(),
                 function,
                 start: end - seconds,
                 end,

@@ -182,6 +182,10 @@ impl Simulation {
             self.ticked = self.now;
             self.heartbeats();
             self.end_overdue_drains();
+            if self.thorough {
+                let jobs = self.core.status().jobs;
+                assert!(jobs.iter().all(|job| (0.0..=1.0).contains(&job.progress)));
+            }
             self.feed(Event::Tick);
         }
         if self.actions.is_empty() {
@@ -235,7 +239,6 @@ impl Client {
                     "task {task} had ended"
                 );
             }
-            ToClient::Progress(status) => assert!((0.0..=1.0).contains(&status.progress)),
             ToClient::Ended { job, failure } => drop(self.ended.insert(job, failure)),
         }
     }

@@ -45,6 +45,7 @@ impl Simulation {
             },
         );
         let info = WorkerInfo {
+            version: String::new(),
             transport: "tcp".to_owned(),
             fallback: None,
             name: id.to_string(),
@@ -186,8 +187,11 @@ impl Simulation {
             }
             ToWorker::Retire => return self.worker(id).leaving_since = Some(self.now),
             ToWorker::Stop => return assert!(self.worker(id).leaving_since.is_some()),
-            other
-            @ (ToWorker::Refused(_) | ToWorker::NotAdmitted(_) | ToWorker::Members { .. }) => {
+            other @ (ToWorker::Refused(_)
+            | ToWorker::NotAdmitted(_)
+            | ToWorker::Members { .. }
+            | ToWorker::Review(_)
+            | ToWorker::Publish { .. }) => {
                 panic!("unexpected: {other:?}")
             }
         };

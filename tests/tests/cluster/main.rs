@@ -20,9 +20,13 @@ macro_rules! on_both_transports {
     )*};
 }
 
+mod causes;
 mod chaos;
+mod commit;
+mod detached;
 #[cfg(feature = "ucx")]
 mod firewall;
+mod hidden;
 #[cfg(feature = "ucx")]
 mod kills;
 mod links;
@@ -30,6 +34,8 @@ mod log;
 mod losses;
 mod membership;
 mod releases;
+mod restarts;
+mod resuming;
 mod room;
 #[cfg(feature = "ucx")]
 mod sharing;

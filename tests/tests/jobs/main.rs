@@ -6,5 +6,6 @@ mod commands;
 mod failures;
 mod many_workers;
 mod output;
+mod settings;
 mod shuffle;
 mod types;

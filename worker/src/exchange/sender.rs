@@ -15,6 +15,7 @@ use super::sharing::Sharing;
 use crate::core::Window;
 use crate::links::{Links, PeerLink, RequiredLanes};
 use crate::store::SlabPlace;
+use crate::waits::{Cause, Waits};
 
 /// A worker's end of one job's exchanges.
 pub struct Endpoint {
@@ -23,6 +24,7 @@ pub struct Endpoint {
     pub sharing: Sharing,
     /// It also takes the shards that the worker sends to itself, which need no comm.
     pub receiver: Arc<Receiver>,
+    pub waits: Waits,
 }
 
 /// Sends one piece to all its owners.
@@ -159,7 +161,8 @@ impl Destination {
         let bytes = frame.len() as u64;
         if self.is_local() {
             let receiver = &self.endpoint.receiver;
-            let _room = receiver.store().shared().reserve_incoming(bytes).await;
+            let room = receiver.store().shared().reserve_incoming(bytes);
+            let _room = self.endpoint.waits.during(Cause::Credit(self.peer.clone()), room).await;
             receiver.receive(parcel, frame).await;
             return Ok(());
         }
@@ -169,7 +172,7 @@ impl Destination {
         if let Some(place) = place {
             let tell =
                 |frame| link.link.ask(Request::Share { frame, parcel: parcel.clone() }, Vec::new());
-            match place.offer(tell).await {
+            match self.over_link(place.offer(tell)).await {
                 Ok((Reply::Done, _)) => {
                     self.endpoint.links.transfers.on_sent(
                         self.peer.id,
@@ -184,7 +187,7 @@ impl Destination {
             }
         }
         let pushing =
-            push(self.endpoint.links.clone(), link, self.window, self.peer.id, parcel, frame);
+            push(self.endpoint.clone(), link, self.window, self.peer.clone(), parcel, frame);
         // It goes on if the split is cancelled, so that no credit is given back before it is granted.
         let (done, pushed) = futures_channel::oneshot::channel();
         overhand_rt::spawn(async move { _ = done.send(pushing.await) }).detach();
@@ -210,7 +213,8 @@ impl Destination {
         if self.is_local() {
             self.is_unreachable = !self.endpoint.receiver.seal(&seal);
         } else if let Some(link) = self.link().await? {
-            match link.link.ask(Request::Seal { credit: link.credit, seal }, Vec::new()).await {
+            let sealing = link.link.ask(Request::Seal { credit: link.credit, seal }, Vec::new());
+            match self.over_link(sealing).await {
                 Ok((reply, _)) => {
                     link.is_sealed.store(true, Ordering::Relaxed);
                     self.is_unreachable = !matches!(reply, Reply::Done);
@@ -221,10 +225,14 @@ impl Destination {
         Ok(())
     }
 
+    async fn over_link<T>(&self, waiting: impl Future<Output = T>) -> T {
+        self.endpoint.waits.during(Cause::Link(self.peer.clone()), waiting).await
+    }
+
     /// `None` if the owner cannot be reached.
     async fn link(&mut self) -> Result<Option<Arc<CreditedLink>>, Failure> {
         if self.link.is_none() && !self.is_unreachable {
-            match self.endpoint.links.get(&self.peer).await {
+            match self.over_link(self.endpoint.links.get(&self.peer)).await {
                 Ok(link) => {
                     self.endpoint.sharing.on_linked(self.peer.id, link.info());
                     let credit = self.endpoint.links.new_number();
@@ -260,10 +268,10 @@ impl Destination {
 
 /// Sends a frame within the `window`, or else waits for the owner's credit. Gives what is left of the window.
 async fn push(
-    links: Arc<Links>,
+    endpoint: Arc<Endpoint>,
     credited: Arc<CreditedLink>,
     mut window: Window,
-    to: WorkerId,
+    to: Arc<Peer>,
     parcel: peer::Parcel,
     frame: Frame,
 ) -> Result<Window, Error> {
@@ -271,14 +279,16 @@ async fn push(
     let bytes = frame.len() as u64;
     let path = link.info().path_of(matches!(frame, Frame::Device(_)));
     if !window.spend(bytes) {
+        let asking = link.ask(Request::Reserve { credit, bytes }, Vec::new());
         let (Reply::Credit { ahead }, _) =
-            link.ask(Request::Reserve { credit, bytes }, Vec::new()).await?
+            endpoint.waits.during(Cause::Credit(to.clone()), asking).await?
         else {
             return Err(Error::PeerLost("it gave no credit".to_owned()));
         };
         window = Window { bytes: ahead };
     }
-    link.tell(Request::Push { credit, parcel }, vec![frame]).await?;
-    links.transfers.on_sent(to, path, bytes);
+    let telling = link.tell(Request::Push { credit, parcel }, vec![frame]);
+    endpoint.waits.during(Cause::Link(to.clone()), telling).await?;
+    endpoint.links.transfers.on_sent(to.id, path, bytes);
     Ok(window)
 }

@@ -75,6 +75,7 @@ fn endpoint(folder: &Path, spill_limit: Option<u64>) -> (Arc<Endpoint>, Arc<Mute
             links,
             lanes: Default::default(),
             sharing: Default::default(),
+            waits: Default::default(),
             receiver,
         }),
         withdrawals,

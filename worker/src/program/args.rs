@@ -23,7 +23,7 @@ pub struct WorkerArgs {
     /// The scheduler, such as ucx://10.0.0.1:8786 [default: $OVERHAND_SCHEDULER]
     #[arg(conflicts_with = "scheduler_file")]
     address: Option<Address>,
-    /// File that the scheduler writes its address to; it may appear later
+    /// File that the scheduler writes its address to; it may appear later [default: $OVERHAND_SCHEDULER_FILE]
     #[arg(long, value_name = "FILE")]
     scheduler_file: Option<PathBuf>,
     /// Worker processes to start [default: one for each GPU, or else 1]
@@ -164,16 +164,16 @@ impl WorkerArgs {
 
     fn scheduler(&self) -> Scheduler {
         let from_environment =
-            || std::env::var("OVERHAND_SCHEDULER").ok().filter(|text| !text.is_empty());
+            || std::env::var(overhand_process::SCHEDULER).ok().filter(|text| !text.is_empty());
         match (&self.scheduler_file, &self.address) {
             (Some(path), _) => Scheduler::File(path.clone()),
             (None, Some(address)) => Scheduler::Address(address.clone()),
             (None, None) => match from_environment().map(|text| text.parse()) {
                 Some(Ok(address)) => Scheduler::Address(address),
                 Some(Err(error)) => wrong_usage(&format!("OVERHAND_SCHEDULER: {error}")),
-                None => wrong_usage(
-                    "name the scheduler by its address, --scheduler-file or OVERHAND_SCHEDULER",
-                ),
+                None => Scheduler::File(overhand_process::scheduler_file_variable().unwrap_or_else(|| {
+                    wrong_usage("name the scheduler by its address, --scheduler-file, OVERHAND_SCHEDULER or OVERHAND_SCHEDULER_FILE")
+                })),
             },
         }
     }
@@ -253,11 +253,14 @@ struct Command {
     args: WorkerArgs,
     #[command(flatten)]
     log: overhand_process::LogArgs,
+    #[command(flatten)]
+    _config: overhand_process::ConfigArgs,
 }
 
 /// Is the whole of a worker program: it takes `overhand-worker`'s flags, and exits when done.
 pub fn main(functions: Functions) -> ! {
-    let Command { args, log } = Command::parse();
+    let Command { args, log, .. } =
+        overhand_process::parse_with_config().unwrap_or_else(|error| error.exit());
     log.apply();
     overhand_process::serve(args.run(functions))
 }

@@ -3,10 +3,11 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use overhand_protocol::Failure;
 use overhand_protocol::worker::AssembleStep;
 use overhand_rt::{CancelToken, Task};
-use overhand_table::{BinReceipt, Block, Counts, OutputPlan, PartReceipt, Sink, TablePlan};
+use overhand_table::{Block, Counts, Sink, TablePlan};
 
 use super::context::{Context, Output, check_cancelled, loader, until_cancelled};
 use super::scratch::TaskScratch;
@@ -55,62 +56,59 @@ impl Partition {
     }
 }
 
-/// The parts of one bin. Each waits for the disk on another thread, while the next is encoded.
+/// The parts of one bin that wait for the disk, each on another thread, while the next is encoded.
 #[derive(Default)]
-struct WrittenParts {
-    synced: Vec<PartReceipt>,
-    syncing: VecDeque<Task<overhand_table::Result<PartReceipt>>>,
-}
+struct Syncing(VecDeque<Task<overhand_table::Result<()>>>);
 
-impl WrittenParts {
+impl Syncing {
     /// Waits until no more than `open` parts are still on their way to the disk.
-    async fn sync_all_but(&mut self, open: usize) -> overhand_table::Result<()> {
-        while self.syncing.len() > open
-            && let Some(oldest) = self.syncing.pop_front()
+    async fn all_but(&mut self, open: usize) -> overhand_table::Result<()> {
+        while self.0.len() > open
+            && let Some(oldest) = self.0.pop_front()
         {
-            self.synced.push(oldest.await?);
+            oldest.await?;
         }
         Ok(())
     }
 }
 
-/// Writes a bin's parts.
+/// Writes a bin's parts with their receipts, but for those that are `finished`.
 pub async fn assemble(
     context: Context,
     step: AssembleStep,
-    output: OutputPlan,
+    finished: Vec<u32>,
 ) -> Result<Output, Failure> {
     let bin = Partition::take(&context, step).await?;
-    let attempt = context.run.id.0;
-    let cancel = context.cancel.clone();
-    let store = context.job.store.clone();
+    let compute = context.compute.clone();
     let write = move || {
-        store.shared().spare_the_disk();
-        write_parts(bin, &output, attempt, &cancel).map_err(table_failure)
+        context.job.store.shared().spare_the_disk();
+        write_parts(bin, &finished, &context).map_err(table_failure)
     };
-    let mut parts = context.compute.threads.run(write).await?;
+    let mut syncing = compute.threads.run(write).await?;
     // Waiting for the last of them holds no compute thread.
-    parts.sync_all_but(0).await.map_err(table_failure)?;
-    context.output(overhand_comm::encode(&BinReceipt::from_iter(parts.synced))?)
+    syncing.all_but(0).await.map_err(table_failure)?;
+    Ok(Output::Receipt(Bytes::new()))
 }
 
 fn write_parts(
     bin: Partition,
-    output: &OutputPlan,
-    attempt: u64,
-    cancel: &CancelToken,
-) -> overhand_table::Result<WrittenParts> {
+    finished: &[u32],
+    context: &Context,
+) -> overhand_table::Result<Syncing> {
     let Partition { plan, number, sides, scratch } = bin;
-    let mut parts = WrittenParts::default();
+    let output = plan.files_output()?;
+    let receipts = Arc::new(output.new_attempt());
+    let mut syncing = Syncing::default();
     plan.divide(number, sides, &scratch, &mut |partition, sides, share| {
-        check_cancelled(cancel)?;
-        let mut writer = scratch.create_part(output, partition, attempt)?;
-        let mut write = |batch: &_| writer.write(batch);
-        let counts = plan.assemble(sides, share, &mut until_cancelled(cancel, &mut write))?;
-        let sync = writer.finish()?;
-        let sync = move || Ok(PartReceipt { attempt, rows: sync()?, counts });
-        parts.syncing.push_back(overhand_rt::spawn(overhand_rt::unblock(sync)));
-        overhand_rt::block_on(parts.sync_all_but(PARTS_SYNCED_AT_ONCE))
+        check_cancelled(&context.cancel)?;
+        if finished.binary_search(&partition).is_ok() {
+            return Ok(());
+        }
+        let mut writer = scratch.create_part(output, partition, receipts.attempt())?;
+        let counts = plan.assemble(sides, share, &mut context.writing_to(&mut writer))?;
+        let sync = writer.finish_with_receipt(receipts.clone(), counts, Bytes::new())?;
+        syncing.0.push_back(overhand_rt::spawn(overhand_rt::unblock(sync)));
+        overhand_rt::block_on(syncing.all_but(PARTS_SYNCED_AT_ONCE))
     })?;
-    Ok(parts)
+    Ok(syncing)
 }

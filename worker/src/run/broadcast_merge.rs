@@ -3,26 +3,16 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use overhand_comm::{decode, encode};
 use overhand_protocol::Failure;
 use overhand_table::limits::STREAM_BYTES;
-use overhand_table::{BinReceipt, PartReceipt, Piece, TablePlan};
-use serde::{Deserialize, Serialize};
+use overhand_table::{Piece, TablePlan};
 
-use super::context::{Context, Output, stream_inputs, until_cancelled};
+use super::context::{Context, Output, stream_inputs};
 use super::scratch::TaskScratch;
 use super::workspace::{ReaderMemory, read_piece};
-use crate::errors::{store_error, table_failure};
+use crate::errors::table_failure;
 use crate::jobs::SmallSide;
 use crate::store::Stored;
-
-/// A probe's result.
-#[derive(Serialize, Deserialize)]
-struct Probed {
-    receipt: PartReceipt,
-    /// A bit for each row of the small side that has found a partner.
-    matched: Bytes,
-}
 
 /// Reads a piece of the small side.
 pub async fn load(context: Context, piece: Piece) -> Result<Output, Failure> {
@@ -37,9 +27,8 @@ pub async fn probe(context: Context, part: u32, pieces: Vec<Piece>) -> Result<Ou
     let (writer, arrays) = plan.writing_shares();
     let memory = TaskScratch::reserve(&context, reading + writer + arrays, usize::MAX).await;
     let step = move |context: &Context, scratch: &TaskScratch| {
-        let probed =
-            write_part(&plan, context, part, &pieces, workspace, scratch).map_err(table_failure)?;
-        Ok(encode(&probed)?)
+        write_part(&plan, context, part, &pieces, workspace, scratch).map_err(table_failure)?;
+        Ok(Bytes::new())
     };
     reader.outcome(memory.compute(context, step).await)
 }
@@ -51,48 +40,44 @@ fn write_part(
     pieces: &[Piece],
     workspace: Arc<ReaderMemory>,
     scratch: &TaskScratch,
-) -> overhand_table::Result<Probed> {
+) -> overhand_table::Result<()> {
     let small = small_side(plan, context, &context.inputs, scratch)?;
-    let output = plan.output().ok_or(overhand_table::Error::internal("a probe has no output"))?;
-    let attempt = context.run.id.0;
-    let mut writer = scratch.create_part(output, part, attempt)?;
-    let mut write = |batch: &_| writer.write(batch);
+    let output = plan.files_output()?;
+    let receipts = Arc::new(output.new_attempt());
+    let mut writer = scratch.create_part(output, part, receipts.attempt())?;
     let (counts, matched) = plan.probe_in(
         workspace,
         &small.table,
         pieces,
         scratch,
-        &mut until_cancelled(&context.cancel, &mut write),
+        &mut context.writing_to(&mut writer),
     )?;
-    let sync = writer.finish()?;
-    Ok(Probed { receipt: PartReceipt { attempt, rows: sync()?, counts }, matched })
+    context.rows.add_read((counts.rows[0] + counts.rows[1]) as usize);
+    writer.finish_with_receipt(receipts, counts, matched)?()
 }
 
-/// Gives the receipt of the probe that is the run's input.
-pub async fn report(context: Context) -> Result<Output, Failure> {
-    let probed = context.inputs.first().map_or(0, Stored::len);
-    let memory = TaskScratch::reserve(&context, 2 * probed, 0).await;
-    let step = |context: &Context, _: &TaskScratch| {
-        let probed = context.load_inputs()?.pop().unwrap_or_default();
-        Ok(encode(&BinReceipt::from_iter([decode::<Probed>(&probed)?.receipt]))?)
-    };
-    memory.compute(context, step).await
-}
-
-/// Counts the small side's rows. The run's inputs are so many `loads`, and then all the probes.
+/// Counts the small side's rows, by what the receipts of all parts say they have matched. The run's
+/// first inputs are so many `loads`.
 pub async fn tally(context: Context, loads: usize) -> Result<Output, Failure> {
     let plan = context.job.plan()?.clone();
-    let largest = context.inputs.iter().skip(loads).map(Stored::len).max().unwrap_or(0);
-    let memory = TaskScratch::reserve(&context, STREAM_BYTES + largest, 0).await;
+    let small_rows = plan.broadcast_side().map_or(0, |side| plan.sides().0[side]);
+    // A bit for each row: in a receipt, decoded from it, and in the sum.
+    let memory =
+        TaskScratch::reserve(&context, STREAM_BYTES + 3 * small_rows.div_ceil(8) as usize, 0).await;
+    let count = move |context: &Context, scratch: &TaskScratch| {
+        let small = small_side(
+            &plan,
+            context,
+            &context.inputs[..loads.min(context.inputs.len())],
+            scratch,
+        )?;
+        let output = plan.files_output()?;
+        let counts = plan.tally(&small.table, &mut output.matched_rows().map(Ok))?;
+        context.rows.add_read((counts.rows[0] + counts.rows[1]) as usize);
+        output.new_attempt().add_tally(counts)
+    };
     let step = move |context: &Context, scratch: &TaskScratch| {
-        let (loaded, probes) = context.inputs.split_at(loads.min(context.inputs.len()));
-        let mut bitmaps = probes.iter().map(|result| {
-            let probed = decode::<Probed>(&result.load().map_err(store_error)?);
-            Ok(probed.map_err(overhand_table::Error::internal)?.matched)
-        });
-        let small = small_side(&plan, context, loaded, scratch).map_err(table_failure)?;
-        let counts = plan.tally(&small.table, &mut bitmaps).map_err(table_failure)?;
-        Ok(encode(&BinReceipt { counts, ..BinReceipt::default() })?)
+        count(context, scratch).map(|()| Bytes::new()).map_err(table_failure)
     };
     memory.compute(context, step).await
 }

@@ -1,10 +1,12 @@
 //! The step of a merge whose inputs are bucketed alike, in place of an exchange.
 
-use overhand_comm::encode;
-use overhand_protocol::Failure;
-use overhand_table::{BinReceipt, PartReceipt, Piece};
+use std::sync::Arc;
 
-use super::context::{Context, Output, until_cancelled};
+use bytes::Bytes;
+use overhand_protocol::Failure;
+use overhand_table::Piece;
+
+use super::context::{Context, Output};
 use super::scratch::TaskScratch;
 use super::workspace::ReaderMemory;
 use crate::errors::table_failure;
@@ -17,24 +19,21 @@ pub async fn join(context: Context, part: u32, pieces: [Vec<Piece>; 2]) -> Resul
     let (writer, arrays) = plan.writing_shares();
     let memory = TaskScratch::reserve(&context, reading + writer + arrays, usize::MAX).await;
     let write_part = move |context: &Context, scratch: &TaskScratch| {
-        let output =
-            plan.output().ok_or(overhand_table::Error::internal("a join has no output"))?;
-        let attempt = context.run.id.0;
-        let mut writer = scratch.create_part(output, part, attempt)?;
-        let mut write = |batch: &_| writer.write(batch);
+        let output = plan.files_output()?;
+        let receipts = Arc::new(output.new_attempt());
+        let mut writer = scratch.create_part(output, part, receipts.attempt())?;
         let counts = plan.join_buckets(
             workspace,
             part,
             &pieces,
             scratch,
-            &mut until_cancelled(&context.cancel, &mut write),
+            &mut context.writing_to(&mut writer),
         )?;
-        let sync = writer.finish()?;
-        Ok(PartReceipt { attempt, rows: sync()?, counts })
+        context.rows.add_read((counts.rows[0] + counts.rows[1]) as usize);
+        writer.finish_with_receipt(receipts, counts, Bytes::new())?()
     };
     let step = move |context: &Context, scratch: &TaskScratch| {
-        let receipt = write_part(context, scratch).map_err(table_failure)?;
-        Ok(encode(&BinReceipt::from_iter([receipt]))?)
+        write_part(context, scratch).map(|()| Bytes::new()).map_err(table_failure)
     };
     reader.outcome(memory.compute(context, step).await)
 }

@@ -1,13 +1,14 @@
 //! What a run is given, and what it gives back.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use arrow_array::RecordBatch;
 use bytes::Bytes;
-use overhand_protocol::worker::{KeptCopy, Run};
-use overhand_protocol::{Failure, Traffic, WorkerId, code};
+use overhand_protocol::worker::{FromWorker, KeptCopy, Run};
+use overhand_protocol::{Failure, JobId, TaskId, Traffic, WorkerId, code};
 use overhand_rt::CancelToken;
-use overhand_table::{Loader, Sink, WriteRecords};
+use overhand_table::{Loader, PartWriter, Sink, WriteRecords};
 
 use crate::accelerator::Accelerator;
 use crate::errors::{store_error, table_failure};
@@ -37,13 +38,43 @@ pub struct Context {
     pub revoke: CancelToken,
     /// Set if the run has failed to get a lent shard back from that worker.
     pub lost_holder: Arc<OnceLock<WorkerId>>,
+    pub rows: Arc<RowCounts>,
+}
+
+/// How far a run of a table job has come.
+pub struct RowCounts {
+    job: JobId,
+    task: TaskId,
+    read: AtomicU64,
+    written: AtomicU64,
+}
+
+impl RowCounts {
+    pub fn new(run: &Run) -> Self {
+        Self { job: run.job, task: run.task, read: 0.into(), written: 0.into() }
+    }
+
+    pub fn add_read(&self, rows: usize) {
+        self.read.fetch_add(rows as u64, Ordering::Relaxed);
+    }
+
+    /// The message for the scheduler, unless there is nothing to tell.
+    pub fn report(&self) -> Option<FromWorker> {
+        let [read, written] = [&self.read, &self.written].map(|rows| rows.load(Ordering::Relaxed));
+        (read > 0 || written > 0).then_some(FromWorker::Rows {
+            job: self.job,
+            task: self.task,
+            read,
+            written,
+        })
+    }
 }
 
 /// What a run has done.
 pub enum Output {
     /// A result, for the worker to hold.
     Result(Stored),
-    /// A few bytes for the client, from a task whose real work is on disk.
+    /// A few bytes, or none, from a task whose real work is on disk.
     Receipt(Bytes),
     /// A split has sent its piece.
     Sent { traffic: Box<Traffic>, unreachable: Vec<WorkerId>, copy: KeptCopy },
@@ -79,6 +110,18 @@ impl Context {
             return Ok(Output::Receipt(result));
         }
         Ok(Output::Result(self.job.store.keep_result_blocking(result)?))
+    }
+
+    /// A sink that counts rows into a part, until the run is cancelled.
+    pub fn writing_to(
+        &self,
+        part: &mut PartWriter,
+    ) -> impl FnMut(&RecordBatch) -> overhand_table::Result<()> {
+        move |batch| {
+            check_cancelled(&self.cancel)?;
+            self.rows.written.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
+            part.write(batch)
+        }
     }
 
     /// Keeps what `make` writes as the run's result, a part at a time. It may wait for the disk.

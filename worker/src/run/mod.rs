@@ -22,7 +22,7 @@ use overhand_table::Step;
 
 use self::assemble::Partition;
 pub use self::bench::add_benchmarks;
-pub use self::context::{Compute, Context, Output};
+pub use self::context::{Compute, Context, Output, RowCounts};
 pub use self::functions::{Call, CallError, Functions};
 use crate::threads::catch_panic;
 
@@ -101,16 +101,14 @@ async fn table_step(context: Context, owners: Option<OwnersSource>) -> Result<Ou
                 cancel.run_until_cancelled(splitting).await.ok_or_else(context::cancelled)?;
             ended.unwrap_or(Ok(Output::Revoked))
         }
-        (Step::Assemble, Some(ExchangeStep::Assemble(step))) => {
-            let output = context.job.plan()?.output().ok_or_else(misfit)?.clone();
-            assemble::assemble(context, step, output).await
+        (Step::Assemble { finished }, Some(ExchangeStep::Assemble(step))) => {
+            assemble::assemble(context, step, finished).await
         }
-        (Step::Split(_) | Step::Assemble, _) | (_, Some(_)) => Err(misfit()),
+        (Step::Split(_) | Step::Assemble { .. }, _) | (_, Some(_)) => Err(misfit()),
         (Step::Sample(piece), None) => sample::sample(context, piece).await,
         (Step::Bounds, None) => sample::bounds(context).await,
         (Step::Load(piece), None) => broadcast_merge::load(context, piece).await,
         (Step::Probe { part, pieces }, None) => broadcast_merge::probe(context, part, pieces).await,
-        (Step::Report, None) => broadcast_merge::report(context).await,
         (Step::Tally { loads }, None) => broadcast_merge::tally(context, loads).await,
         (Step::Join { part, pieces }, None) => bucketed_merge::join(context, part, pieces).await,
         (Step::Scan(task), None) => scan::scan(context, *task).await,

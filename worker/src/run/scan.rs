@@ -1,9 +1,9 @@
-//! The step that reads text for the client's planner.
+//! The step that reads text for the planner.
 
-use overhand_comm::encode;
+use bytes::Bytes;
 use overhand_protocol::Failure;
+use overhand_table::ScanTask;
 use overhand_table::limits::SCAN_BYTES;
-use overhand_table::{BinReceipt, ScanTask};
 
 use super::context::{Context, Output};
 use super::scratch::TaskScratch;
@@ -16,7 +16,7 @@ pub async fn scan(context: Context, task: ScanTask) -> Result<Output, Failure> {
     let step = move |context: &Context, _: &TaskScratch| {
         let cancel = &context.cancel;
         plan.scan(&task, &|| cancel.is_cancelled()).map_err(table_failure)?;
-        Ok(encode(&BinReceipt::default())?)
+        Ok(Bytes::new())
     };
     memory.compute(context, step).await
 }

@@ -37,7 +37,7 @@ impl TaskScratch {
         let working_bytes = store.shared().budget().working_bytes as usize;
         let share = working_bytes / context.compute.threads.len();
         let scratch_bytes = wanted.min(share.saturating_sub(needed).max(MIN_SCRATCH_BYTES));
-        let reservation = store.shared().reserve_working(needed + scratch_bytes).await;
+        let reservation = context.job.reserve_working(needed + scratch_bytes).await;
         Self {
             job: context.job.clone(),
             spiller: store.new_spiller(),

@@ -14,7 +14,7 @@ use overhand_protocol::worker::{KeptCopy, Owners, OwnersSource, SplitStep};
 use overhand_protocol::{Failure, PartitionId, Traffic, WorkerId, code};
 use overhand_table::{Engine, Parcel, Piece, Splitter};
 
-use super::context::{Context, Output};
+use super::context::{Context, Output, RowCounts};
 use super::workspace::ReaderMemory;
 use crate::errors::table_failure;
 use crate::exchange::{Delivery, PieceCopy, PieceSender};
@@ -29,6 +29,7 @@ struct BatchCutter {
     /// By their places.
     owners: Vec<WorkerId>,
     job: Arc<Job>,
+    rows: Arc<RowCounts>,
     gpu: Option<Arc<Gpu>>,
     /// Counts the batches by the engine that cut them.
     traffic: Traffic,
@@ -40,6 +41,7 @@ type CutBatch = (Vec<Parcel<Frame>>, HashMap<u32, SlabPlace>);
 impl BatchCutter {
     fn next(&mut self) -> overhand_table::Result<Option<CutBatch>> {
         let Some(rows) = self.splitter.next_rows()? else { return Ok(None) };
+        self.rows.add_read(rows.batch.num_rows());
         if let Some(gpu) = &self.gpu {
             match gpu.split(&rows, &self.destinations) {
                 Ok(parcels) => {
@@ -74,8 +76,7 @@ pub async fn split(
         return Ok(Output::Revoked);
     };
     let (reader, bytes) = ReaderMemory::new(&job, job.plan()?, std::slice::from_ref(&piece));
-    let _memory =
-        job.store.shared().reserve_working(bytes + context.loading_bytes() as usize).await;
+    let _memory = job.reserve_working(bytes + context.loading_bytes() as usize).await;
     reader.outcome(send_piece(context, piece, step, &owners, reader.clone()).await)
 }
 
@@ -86,7 +87,7 @@ async fn send_piece(
     owners: &Owners,
     reader: Arc<ReaderMemory>,
 ) -> Result<Output, Failure> {
-    let Context { job, inputs, compute, .. } = context;
+    let Context { job, inputs, compute, rows, .. } = context;
     let plan = job.plan()?.clone();
     let destinations = Vec::from_iter(owners.destinations(step.delivered));
     if destinations.len() != plan.bins() as usize || owners.owner.len() != owners.since.len() {
@@ -127,6 +128,7 @@ async fn send_piece(
             destinations,
             owners,
             job: cutters_job,
+            rows,
             gpu,
             traffic: Traffic::default(),
         })

@@ -99,7 +99,7 @@ pub async fn read_piece(
 ) -> Result<Output, Failure> {
     let plan = context.job.plan()?.clone();
     let (memory, bytes) = ReaderMemory::new(&context.job, &plan, std::slice::from_ref(&piece));
-    let reservation = context.job.store.shared().reserve_working(bytes).await;
+    let reservation = context.job.reserve_working(bytes).await;
     let compute = context.compute.clone();
     compute
         .threads

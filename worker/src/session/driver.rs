@@ -11,16 +11,18 @@ use overhand_protocol::worker::{
     FromWorker, HandOver, JobStart, Outcome, OwnersSource, Run, ToWorker,
 };
 use overhand_protocol::{Class, ExchangeId, Failure, JobId, Peer, RunId, Traffic};
-use overhand_rt::{CancelOnDrop, CancelToken};
+use overhand_rt::{CancelOnDrop, CancelToken, Task};
 use parking_lot::Mutex;
 
 use super::heartbeat::send_heartbeats;
 use super::job_line::JobLine;
 use super::orphans::Orphans;
+use super::reviews::Reviews;
+use super::slow_calls::{notable_calls, withdraw_when_stuck};
 use crate::core::{Event, Instruction, Tasks};
 use crate::jobs::{Job, Jobs};
 use crate::links::Links;
-use crate::run::{self, Compute, Context, Functions, Output};
+use crate::run::{self, Compute, Context, Functions, Output, RowCounts};
 use crate::store::{JobStore, Results, Store};
 use crate::{exchange, peers};
 
@@ -49,21 +51,27 @@ pub struct Driver {
     results: Arc<Results>,
     links: Arc<Links>,
     lines: DashMap<JobId, Arc<JobLine>>,
+    /// For each job with a deadline, the task that watches it.
+    deadlines: DashMap<JobId, Task<()>>,
     running: DashMap<RunId, Running>,
+    reviews: Arc<Reviews>,
 }
 
 /// A run that has started. Dropping this cancels it.
 struct Running {
     _cancel: CancelOnDrop,
     revoke: CancelToken,
+    rows: Arc<RowCounts>,
 }
 
 impl Driver {
     pub fn new(own: Peer, services: Services, outbox: Outbox<FromWorker>) -> Arc<Self> {
         services.orphans.forget_all();
+        let outbox = Arc::new(outbox);
         Arc::new(Self {
             core: Mutex::new(Tasks::new(services.compute.threads.len())),
-            outbox: Arc::new(outbox),
+            reviews: Reviews::new(services.compute.worker_name.clone(), outbox.clone()),
+            outbox,
             jobs: Arc::default(),
             results: Arc::default(),
             links: Arc::new(Links::new(
@@ -72,6 +80,7 @@ impl Driver {
                 &services.registry,
             )),
             lines: DashMap::new(),
+            deadlines: DashMap::new(),
             running: DashMap::new(),
             services,
         })
@@ -98,7 +107,23 @@ impl Driver {
     }
 
     pub async fn send_heartbeats<Never>(&self, interval: Duration) -> Never {
-        send_heartbeats(interval, &self.outbox, &self.services.store, &self.links).await
+        let mut was_waiting = false;
+        let report_runs = || {
+            self.outbox
+                .extend(Vec::from_iter(self.running.iter().filter_map(|run| run.rows.report())));
+            let jobs = self.jobs.all();
+            let mut waits = notable_calls(&jobs);
+            for job in jobs {
+                waits.extend(
+                    job.endpoint.waits.notable().into_iter().map(|wait| (Some(job.id), wait)),
+                );
+            }
+            if std::mem::replace(&mut was_waiting, !waits.is_empty()) || was_waiting {
+                self.outbox.push(FromWorker::Waits(waits));
+            }
+        };
+        send_heartbeats(interval, &self.outbox, &self.services.store, &self.links, report_runs)
+            .await
     }
 
     pub fn ask_to_retire(&self) {
@@ -137,6 +162,8 @@ impl Driver {
                     line.on_members(&members);
                 }
             }
+            ToWorker::Review(order) => self.reviews.start(order),
+            ToWorker::Publish { fence, is_allowed } => self.reviews.on_answer(fence, is_allowed),
             ToWorker::Ping { number } => self.outbox.push(FromWorker::Pong { number }),
             ToWorker::PeerGone(peer) => {
                 tracing::debug!(worker = &**self.name(), peer = %peer.address, "a peer has gone");
@@ -190,6 +217,10 @@ impl Driver {
         let store = JobStore::new(self.services.store.clone());
         let job = Arc::new(Job::new(&start, store, self.links.clone(), line, threads));
         self.jobs.insert(job.clone());
+        if let Some(limit) = start.io_timeout {
+            self.deadlines
+                .insert(id, overhand_rt::spawn(withdraw_when_stuck(job.clone(), limit, threads)));
+        }
         let driver = self.clone();
         let prepare = async move {
             let accelerator = driver.services.compute.accelerator.clone();
@@ -212,6 +243,7 @@ impl Driver {
         if let Some((_, line)) = self.lines.remove(&id) {
             line.on_job_ended();
         }
+        self.deadlines.remove(&id);
         self.jobs.remove(id)
     }
 
@@ -223,7 +255,7 @@ impl Driver {
         }
         // Even without files to remove, freeing gigabytes takes a while.
         let free = move || {
-            orphans.discard(id);
+            orphans.release(id);
             drop(job);
         };
         overhand_rt::spawn(overhand_rt::unblock(free)).detach();
@@ -236,6 +268,7 @@ impl Driver {
             self.services.orphans.add(job);
             self.remove_job(job.id);
         }
+        self.reviews.on_session_ended();
         self.links.end_all();
         self.handle(jobs.iter().map(|job| Event::EndJob(job.id)));
     }
@@ -285,8 +318,13 @@ impl Driver {
         let cancel = CancelToken::new();
         // Only a run of an exchange can be revoked once it has started.
         let revoke = if run.exchange.is_some() { CancelToken::new() } else { cancel.clone() };
-        self.running
-            .insert(id, Running { _cancel: cancel.cancel_on_drop(), revoke: revoke.clone() });
+        let rows = Arc::new(RowCounts::new(&run));
+        let running = Running {
+            _cancel: cancel.cancel_on_drop(),
+            revoke: revoke.clone(),
+            rows: rows.clone(),
+        };
+        self.running.insert(id, running);
         let compute = self.services.compute.clone();
         let context = Context {
             run,
@@ -296,6 +334,7 @@ impl Driver {
             cancel,
             revoke,
             lost_holder: Arc::default(),
+            rows,
         };
         run::start(context, self.services.functions.clone(), owners, move |output, took| {
             driver.on_run_ended(&job, id, output, took);
@@ -311,8 +350,11 @@ impl Driver {
     ) {
         let error = output.as_ref().err().map(|failure| failure.message.as_str());
         tracing::debug!(job = %job.id, worker = &**self.name(), %run, error, "a run has ended");
-        self.running.remove(&run);
         // Before the run's own report, which may be its job's last.
+        if let Some(rows) = self.running.remove(&run).and_then(|(_, running)| running.rows.report())
+        {
+            self.outbox.push(rows);
+        }
         self.report_spills();
         let outcome = match output {
             Ok(Output::Result(result)) => {

@@ -12,17 +12,20 @@ use crate::store::Store;
 /// A scheduler cannot ask for more heartbeats than this allows.
 const MIN_INTERVAL: Duration = Duration::from_millis(10);
 
-/// Goes on until it is dropped. Vitals are sent only when they have changed. Each beat also looks for idle links and slabs.
+/// Goes on until it is dropped. Vitals are sent only when they have changed. Each beat also looks for idle links and slabs,
+/// and calls `on_beat`.
 pub async fn send_heartbeats<Never>(
     interval: Duration,
     outbox: &Outbox<FromWorker>,
     store: &Store,
     links: &Links,
+    mut on_beat: impl FnMut(),
 ) -> Never {
     let mut last_sent = (0, 0);
     loop {
         overhand_rt::sleep(interval.max(MIN_INTERVAL)).await;
         outbox.push(FromWorker::Heartbeat { bytes_held: store.bytes_in_memory() });
+        on_beat();
         links.release_idle();
         store.slabs().free_idle();
         let vitals = Vitals {

@@ -5,6 +5,8 @@ mod heartbeat;
 mod job_line;
 mod options;
 mod orphans;
+mod reviews;
+mod slow_calls;
 mod worker;
 
 pub use self::options::{Options, Scheduler};

@@ -12,7 +12,7 @@ use crate::jobs::Job;
 /// The plans of jobs that were abandoned, or that ended with their session.
 ///
 /// When the client of a local cluster is killed, a worker may learn of it in any order: from the
-/// scheduler, from the scheduler's exit, or from its own tether. It must remove the files in each
+/// scheduler, from the scheduler's exit, or from its own tether. It must release the output in each
 /// case before it exits, since nobody else is left to.
 #[derive(Default)]
 pub struct Orphans(Mutex<HashMap<JobId, Arc<TablePlan>>>);
@@ -24,20 +24,20 @@ impl Orphans {
         }
     }
 
-    /// Removes a job's files, if it is an orphan. It waits for the disk.
-    pub fn discard(&self, job: JobId) {
+    /// Removes an orphan's files, unless a rerun could go on from them. It waits for the disk.
+    pub fn release(&self, job: JobId) {
         // The plan stays until the files are gone, so that an exit meanwhile still waits for them.
         let plan = self.0.lock().get(&job).cloned();
         if let Some(output) = plan.as_ref().and_then(|plan| plan.output()) {
-            output.discard();
+            output.place().release();
         }
         self.0.lock().remove(&job);
     }
 
-    pub fn discard_all(&self) {
+    pub fn release_all(&self) {
         let jobs: Vec<JobId> = self.0.lock().keys().copied().collect();
         for job in jobs {
-            self.discard(job);
+            self.release(job);
         }
     }
 

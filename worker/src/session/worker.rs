@@ -8,7 +8,7 @@ use futures_lite::future;
 use overhand_comm::{Address, Backend, CommInfo, Connection, Error, Listener, Message, Reader};
 use overhand_net::{Outbox, Registry, scheduler_file};
 use overhand_process::{MIN_MEMORY_BYTES, format_bytes};
-use overhand_protocol::hello::Hello;
+use overhand_protocol::hello::{Hello, RELEASE};
 use overhand_protocol::worker::{ToWorker, WorkerInfo};
 use overhand_protocol::{Failure, Peer, code};
 use overhand_rt::CancelToken;
@@ -21,7 +21,7 @@ use crate::limits::REJOIN_PAUSE;
 use crate::peers;
 use crate::run::{Compute, Functions, add_benchmarks};
 use crate::store::{Budget, SpillFolder, Store};
-use crate::threads::ThreadPool;
+use crate::threads::{COMPUTE_THREADS, ThreadPool};
 
 /// A worker. Dropping it ends its runs, and removes what it has spilled.
 pub struct Worker {
@@ -74,7 +74,7 @@ impl Worker {
         let store = Store::new(budget, folder, accelerator.gpu().cloned(), registry.clone())?;
         let compute = Compute {
             worker_name: options.name.as_str().into(),
-            threads: ThreadPool::new("overhand-task", threads)?,
+            threads: ThreadPool::new(COMPUTE_THREADS, threads)?,
             accelerator,
         };
         let services = Services {
@@ -141,10 +141,10 @@ impl Worker {
         }
     }
 
-    /// Ends all jobs and removes their files, since their client is gone. It waits for the disk.
+    /// Ends all jobs, since their client is gone, and removes the files of those with no finished part. It waits for the disk.
     pub(crate) fn abandon_jobs(&self) {
         self.end_session();
-        self.services.orphans.discard_all();
+        self.services.orphans.release_all();
     }
 
     fn end_session(&self) {
@@ -249,6 +249,7 @@ impl Worker {
             transport,
             fallback,
             name: self.options.name.clone(),
+            version: RELEASE.to_owned(),
             address,
             pid: std::process::id(),
             device: compute.accelerator.name.clone(),

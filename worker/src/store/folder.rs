@@ -9,10 +9,15 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use overhand_protocol::{Failure, code};
+use overhand_table::StorageCall;
 use parking_lot::Mutex;
 
 use crate::errors::store_error;
 
+/// What calls to the spill disk are listed as. No other call has these verbs.
+pub const SPILL_VERBS: [&str; 2] = [WRITE, READ];
+const WRITE: &str = "spill to";
+const READ: &str = "read back";
 const PREFIX: &str = "overhand-spill-";
 /// About what one core compresses in a second. A disk that takes less is worth sparing.
 const SLOW_BYTES_PER_SECOND: f64 = 300e6;
@@ -102,10 +107,14 @@ impl SpillFolder {
     }
 
     pub fn create_file(self: &Arc<Self>, is_expendable: bool) -> Result<Arc<SpillFile>, NoRoom> {
-        let path = self.new_path().map_err(|error| self.failed(error))?;
+        let path = StorageCall::make(WRITE, &*self.parent, || self.new_path())
+            .map_err(|error| self.failed(error))?;
         let file = Arc::new(SpillFile {
             folder: self.clone(),
-            file: Some(File::create_new(&path).map_err(|error| self.failed(error))?),
+            file: Some(
+                StorageCall::make(WRITE, &*path, || File::create_new(&path))
+                    .map_err(|error| self.failed(error))?,
+            ),
             path,
             len: AtomicU64::new(0),
             is_discarded: AtomicBool::new(false),
@@ -231,7 +240,9 @@ impl SpillFile {
         }
         let offset = self.len.fetch_add(len, Ordering::Relaxed);
         let began = Instant::now();
-        if let Err(error) = file.write_all_at(bytes, offset) {
+        if let Err(error) =
+            StorageCall::make(WRITE, &*self.path, || file.write_all_at(bytes, offset))
+        {
             // Unless another write has followed, the next try takes the same place.
             if self
                 .len
@@ -249,7 +260,7 @@ impl SpillFile {
     }
 
     pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        self.handle()?.read_exact_at(buffer, offset)
+        StorageCall::make(READ, &*self.path, || self.handle()?.read_exact_at(buffer, offset))
     }
 
     /// Empties the file, while its buffers are still known. Reading them fails from now on.

@@ -35,7 +35,7 @@ use overhand_table::TemporaryFile;
 use self::allocator::Retention;
 use self::attached::AttachedSlabs;
 use self::chunks::PartialBuffers;
-pub use self::folder::{NoRoom, SpillFolder};
+pub use self::folder::{NoRoom, SPILL_VERBS, SpillFolder};
 pub use self::memory::Charge;
 use self::memory::{Memory, attach};
 pub use self::reservations::Reservation;

@@ -184,6 +184,14 @@ fn decimals<T: ArrowPrimitiveType, const N: usize>(
     }
 }
 
+/// Tells values apart, alike in every process of one release, and otherwise in any other. So nothing
+/// that is named by it outlives an upgrade. It is not the partition function, and no output depends on it.
+#[doc(hidden)]
+pub fn digest(value: &(impl std::hash::Hash + ?Sized)) -> u64 {
+    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+    BuildHasherDefault::<DefaultHasher>::default().hash_one((env!("CARGO_PKG_VERSION"), value))
+}
+
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;

@@ -4,7 +4,7 @@
 //! a job must check against the rows.
 
 use arrow_schema::Schema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::format::METADATA_KEY;
 use crate::hash;
@@ -32,6 +32,7 @@ impl Label {
 }
 
 /// How all the files of an input are bucketed.
+#[derive(Serialize, Deserialize)]
 pub struct Buckets {
     pub keys: Vec<String>,
     pub count: u32,

@@ -18,6 +18,7 @@ const LITTER_ENDS: [&str; 4] = [".crc", "_$folder$", ":zone.identifier", BAD_ROW
 const DOUBTFUL_EXTENSIONS: [&str; 4] = ["", "txt", "json", "dat"];
 
 /// An input's files.
+#[derive(Hash, serde::Serialize, serde::Deserialize)]
 pub struct Found {
     /// Absolute: inputs as given, and each one's files in natural order.
     pub paths: Vec<PathBuf>,
@@ -31,7 +32,8 @@ pub fn find_files(table: &Table) -> Result<Found> {
         let storage = storage::of(pattern)?;
         let absolute = storage.absolute(pattern).map_err(|error| unreadable(pattern, &error))?;
         let mut listed = Vec::new();
-        let mut base = absolute.clone();
+        // With no slash at its end, so that a job is the same either way.
+        let mut base = PathBuf::from_iter(absolute.components());
         let mut is_named = false;
         match storage.stat(&absolute) {
             Ok(Entry::Folder) => walk(&absolute, 0, table, &mut listed)?,

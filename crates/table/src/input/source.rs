@@ -61,6 +61,7 @@ pub struct Source {
     pub(super) retyped: BTreeSet<String>,
     /// The one schema that every file's rows are given.
     pub schema: TableSchema,
+    pub(super) buckets: Option<Buckets>,
     /// The folder in which the readers of a draft save their findings.
     pub(super) findings: Option<PathBuf>,
     #[serde(skip)]
@@ -68,8 +69,6 @@ pub struct Source {
     /// The rest is only the planner's.
     #[serde(skip)]
     pub(super) doubts: Doubts,
-    #[serde(skip)]
-    pub(super) buckets: Option<Buckets>,
     /// If bad rows are skipped: the files that have any, by their places, with those rows.
     #[serde(skip)]
     pub(super) bad_rows: Option<Vec<(usize, Vec<BadRow>)>>,

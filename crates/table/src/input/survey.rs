@@ -21,7 +21,7 @@ use super::{InputFormat, Table, format};
 use crate::limits::{PIECE_BYTES, PLANNER_STACK_BYTES};
 use crate::piece::{Piece, Unit};
 use crate::schema::{Categories, notes, pandas};
-use crate::storage::StoredFile;
+use crate::storage::{StorageCall, StoredFile};
 use crate::{Error, Format, Result};
 
 /// Files that a client holds at a time while it plans.
@@ -237,7 +237,8 @@ pub(super) fn in_parallel<File: Sync, Opened: Send>(
     };
     std::thread::scope(|scope| {
         let start = |_| {
-            std::thread::Builder::new().stack_size(PLANNER_STACK_BYTES).spawn_scoped(scope, work)
+            let thread = std::thread::Builder::new().name(StorageCall::PLANNER_THREADS.to_owned());
+            thread.stack_size(PLANNER_STACK_BYTES).spawn_scoped(scope, work)
         };
         let running =
             (0..threads).map(start).collect::<Result<Vec<_>, _>>().map_err(Error::internal)?;

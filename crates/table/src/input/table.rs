@@ -38,6 +38,7 @@ pub enum Quotes {
 
 /// Files, folders and globs that hold one table. What is `None` is detected.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Table {
     /// In the order of their rows.

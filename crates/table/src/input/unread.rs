@@ -1,7 +1,7 @@
 //! An input with so much text that its client leaves the reading to the workers.
 //!
 //! The client reads a sample of each large file, and may plan a *draft* from that. Workers report what
-//! they find, as they split the draft's pieces or in tasks that only scan. From those findings the client
+//! they find, as they split the draft's pieces or in tasks that only scan. From those findings the planner
 //! makes the plan that it would have made by reading everything. It reads a file itself only where they
 //! have met a fault, to name that or to get past it.
 
@@ -18,9 +18,10 @@ use super::survey::in_parallel;
 use super::text::saved::{self, Saved};
 use super::text::{Findings, Place, Scan, Stretches, TextLayout};
 use super::{InputFormat, Table};
+use crate::hash::digest;
 use crate::limits::{CLIENT_TEXT_BYTES, MIN_CUT_FILE_BYTES, STRETCH_BYTES};
 use crate::storage::StoredFile;
-use crate::{Format, Result};
+use crate::{Error, Format, Result};
 
 /// Compressed text is taken to be this many times its size.
 const USUAL_EXPANSION: u64 = 4;
@@ -31,20 +32,21 @@ struct TextFile {
     file: StoredFile,
     format: Option<InputFormat>,
     codec: Option<Codec>,
-    /// Names its findings.
+    /// Names its findings, which hold for this version of it, read in this way.
     id: u64,
 }
 
 impl TextFile {
     /// `None` for any other file, and for one with a fault that planning will name.
-    fn find(path: &Path, table: &Table) -> Option<Self> {
+    fn find(path: &Path, table: &Table, reading: u64) -> Option<Self> {
         let is_typed = |format| matches!(format, Some(InputFormat::Parquet | InputFormat::Arrow));
         if is_typed(table.format.or(format::extension(path).parse().ok())) {
             return None;
         }
         let file = StoredFile::find(path).ok()?;
         let (format, codec) = format::detect(&file, table.format).ok()?;
-        (!is_typed(format)).then(|| Self { file, format, codec, id: fastrand::u64(..) })
+        let id = digest(&(&file, reading));
+        (!is_typed(format)).then_some(Self { file, format, codec, id })
     }
 
     fn bytes(&self) -> u64 {
@@ -63,6 +65,7 @@ impl TextFile {
 }
 
 /// An input whose files have been found.
+#[derive(Serialize, Deserialize)]
 pub struct UnreadInput {
     table: Table,
     keys: Vec<String>,
@@ -78,7 +81,10 @@ impl UnreadInput {
         let mut files = Vec::new();
         // The other files cannot be read before the first has given its names.
         if !table.header_in_first_file {
-            let texts = in_parallel(&found.paths, |path, _| Ok(TextFile::find(path, &table)))?;
+            let unnamed = Table { paths: Vec::new(), ..table.clone() };
+            let reading = digest(&rmp_serde::to_vec(&(unnamed, &keys)).map_err(Error::internal)?);
+            let texts =
+                in_parallel(&found.paths, |path, _| Ok(TextFile::find(path, &table, reading)))?;
             files.extend(texts.into_iter().flatten());
         }
         if !is_much(files.iter().map(TextFile::bytes).sum()) {
@@ -100,6 +106,10 @@ impl UnreadInput {
 
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.found.paths.iter().map(PathBuf::as_path)
+    }
+
+    pub fn digest(&self) -> u64 {
+        digest(&(&self.found, Vec::from_iter(self.texts.values().map(|(text, _)| text.id))))
     }
 
     /// Whether anything is left to the workers.
@@ -153,6 +163,9 @@ impl UnreadInput {
                 }
                 continue;
             }
+            if saved.load::<serde::de::IgnoredAny>(text.id, 0).is_some() {
+                continue;
+            }
             small.push((text.clone(), None));
             small_bytes += text.bytes();
             if small_bytes >= STRETCH_BYTES {
@@ -178,7 +191,7 @@ pub struct ScanTask {
 }
 
 impl ScanTask {
-    /// Saves the findings in a folder. Text with a fault has none, and is left to the client.
+    /// Saves the findings in a folder. Text with a fault has none, and is left to the planner.
     pub(crate) fn run(
         &self,
         folder: &Path,
@@ -196,7 +209,7 @@ impl ScanTask {
                 None => scan.run().map(|scanned| saved::save(&path(0), &scanned)),
             };
             saving.unwrap_or_else(|fault| {
-                tracing::debug!("a scan is left to the client: {fault}");
+                tracing::debug!("a scan is left to the planner: {fault}");
                 Ok(())
             })?;
         }

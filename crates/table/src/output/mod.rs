@@ -5,10 +5,12 @@ mod names;
 mod parquet;
 mod part;
 mod plan;
+mod receipts;
 mod staging;
 
 pub(crate) use self::part::writer_bytes;
-pub use self::part::{BinReceipt, PartReceipt, PartWriter};
+pub use self::part::{PartReceipt, PartWriter};
 pub use self::plan::OutputPlan;
 pub(crate) use self::plan::{Description, KeyDescription, SortedBy};
+pub use self::receipts::{Finished, FinishedPart, Receipts};
 pub use self::staging::Staging;

@@ -2,17 +2,21 @@
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use arrow_array::RecordBatch;
+use bytes::Bytes;
 
 use super::arrow::ArrowPart;
-use super::names::attempt_path;
+use super::names::attempt_name;
 use super::parquet::{ParquetPart, Stash};
 use super::plan::OutputPlan;
+use super::receipts::{FinishedPart, Receipt, Receipts};
 use crate::cut::Cutter;
 use crate::format::METADATA_KEY;
 use crate::limits::{GATHER_BYTES, GROUP_COPIES, MIN_PAGE_BYTES, ROW_GROUP_BYTES, WRITER_BYTES};
-use crate::{Error, ErrorKind, Format, Result, storage};
+use crate::storage::NewFile;
+use crate::{Counts, Error, ErrorKind, Format, Result, storage};
 
 /// What the writer of a part reports.
 #[derive(Debug, Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
@@ -22,32 +26,7 @@ pub struct PartReceipt {
     /// The rows that it has.
     pub rows: u64,
     /// The rows that it was made from.
-    pub counts: crate::Counts,
-}
-
-/// What a task reports of all the parts that it has written. Its size does not depend on their number.
-#[doc(hidden)]
-#[derive(Debug, Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
-pub struct BinReceipt {
-    /// The attempt that wrote them.
-    pub attempt: u64,
-    pub parts: u32,
-    pub rows: u64,
-    pub largest_part_rows: u64,
-    /// The rows that they were made from.
-    pub counts: crate::Counts,
-}
-
-impl FromIterator<PartReceipt> for BinReceipt {
-    fn from_iter<Parts: IntoIterator<Item = PartReceipt>>(parts: Parts) -> Self {
-        parts.into_iter().fold(Self::default(), |bin, part| Self {
-            attempt: part.attempt,
-            parts: bin.parts + 1,
-            rows: bin.rows + part.rows,
-            largest_part_rows: bin.largest_part_rows.max(part.rows),
-            counts: [bin.counts, part.counts].into_iter().sum(),
-        })
-    }
+    pub counts: Counts,
 }
 
 enum Encoder {
@@ -74,10 +53,11 @@ pub fn writer_bytes(columns: usize) -> usize {
     WRITER_BYTES + GROUP_COPIES * (group_bytes(columns) - GATHER_BYTES)
 }
 
-/// An unfinished part. Only the attempt that the scheduler accepts ever leaves the hidden folder.
+/// An unfinished part. Only one attempt at it ever leaves the hidden folder.
 ///
 /// Its bytes depend on its rows alone, and not on the batches that they come in.
 pub struct PartWriter {
+    partition: u32,
     path: PathBuf,
     cutter: Cutter,
     encoder: Encoder,
@@ -99,7 +79,7 @@ impl PartWriter {
         attempt: u64,
         shortfall_bytes: usize,
     ) -> Result<Self> {
-        let path = attempt_path(&plan.attempts, partition, attempt);
+        let path = plan.attempts.join(attempt_name(partition, attempt));
         let storage = storage::of(&path)?;
         let file = storage.create(&path).map_err(|error| failed(&path, error))?;
         let (mut declared, categories) = plan.schema.as_written();
@@ -132,7 +112,7 @@ impl PartWriter {
                 Encoder::Arrow(Box::new(part.map_err(|error| failed(&path, error))?))
             }
         };
-        Ok(Self { path, cutter: Cutter::new(group_bytes), encoder, rows: 0 })
+        Ok(Self { partition, path, cutter: Cutter::new(group_bytes), encoder, rows: 0 })
     }
 
     /// Appends rows of the plain schema.
@@ -144,13 +124,36 @@ impl PartWriter {
     /// Ends the file. It is safe on disk only after the call that this returns, which waits for the
     /// disk, and gives the rows.
     pub fn finish(self) -> Result<impl FnOnce() -> Result<u64> + Send + 'static> {
-        let Self { path, mut cutter, mut encoder, rows } = self;
+        let (rows, path) = (self.rows, self.path.clone());
+        let file = self.end_file()?;
+        Ok(move || file.finish().map(|_| rows).map_err(|error| failed(&path, error)))
+    }
+
+    /// The same, and the call then leaves the part's receipt. It was made from so many rows, and if it
+    /// is of a broadcast merge, has `matched` those of the small side.
+    #[doc(hidden)]
+    pub fn finish_with_receipt(
+        self,
+        receipts: Arc<Receipts>,
+        counts: Counts,
+        matched: Bytes,
+    ) -> Result<impl FnOnce() -> Result<()> + Send + 'static> {
+        let (partition, rows, path) = (self.partition, self.rows, self.path.clone());
+        let file = self.end_file()?;
+        Ok(move || {
+            let bytes = file.finish().map_err(|error| failed(&path, error))?;
+            let part = FinishedPart { attempt: receipts.attempt, rows, bytes, counts };
+            receipts.add(&Receipt::Part { partition, part, matched })
+        })
+    }
+
+    fn end_file(self) -> Result<Box<dyn NewFile>> {
+        let Self { path, mut cutter, mut encoder, .. } = self;
         cutter.flush(&mut |group| encoder.write(&path, group))?;
-        let file = match encoder {
-            Encoder::Parquet(part) => part.finish().map_err(|error| failed(&path, error))?,
-            Encoder::Arrow(part) => part.finish().map_err(|error| failed(&path, error))?,
-        };
-        Ok(move || file.finish().map(|()| rows).map_err(|error| failed(&path, error)))
+        match encoder {
+            Encoder::Parquet(part) => part.finish().map_err(|error| failed(&path, error)),
+            Encoder::Arrow(part) => part.finish().map_err(|error| failed(&path, error)),
+        }
     }
 }
 

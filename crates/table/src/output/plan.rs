@@ -2,9 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::receipts::{self, Receipt, Receipts};
 use super::staging::Staging;
+use crate::storage::OutputPlace;
 use crate::{Compression, ErrorKind, Format, Result, TableSchema, storage};
 
 /// The version of the JSON in each part's metadata.
@@ -13,6 +16,9 @@ const FORMAT_VERSION: u32 = 1;
 /// What a worker needs to write any part.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct OutputPlan {
+    place: OutputPlace,
+    /// Equal for plans that give the same parts. It names their receipts.
+    plan_id: u64,
     /// The folder that the attempts at parts are written in.
     pub(super) attempts: PathBuf,
     pub(crate) format: Format,
@@ -58,6 +64,7 @@ impl KeyDescription {
 impl OutputPlan {
     pub(crate) fn new(
         staging: &Staging,
+        plan_id: u64,
         partitions: u32,
         schema: TableSchema,
         description: &Description,
@@ -67,6 +74,8 @@ impl OutputPlan {
             serde_json::to_string(description).map_err(|error| ErrorKind::Internal.says(error))?;
         let (format, compression) = (staging.format, staging.compression);
         Ok(Self {
+            place: staging.place().clone(),
+            plan_id,
             attempts: staging.attempts(),
             format,
             compression,
@@ -86,11 +95,29 @@ impl OutputPlan {
         storage::of(&self.attempts)?.check_attempts(&self.attempts)
     }
 
-    /// Removes the parts of a job whose client has gone.
+    /// Removes the parts of a job that nobody will commit.
     pub fn discard(&self) {
-        if let Ok(storage) = storage::of(&self.attempts) {
-            storage.discard_attempts(&self.attempts);
-        }
+        self.place.discard();
+    }
+
+    #[doc(hidden)]
+    pub fn place(&self) -> &OutputPlace {
+        &self.place
+    }
+
+    /// Starts an attempt at a task that writes parts.
+    #[doc(hidden)]
+    pub fn new_attempt(&self) -> Receipts {
+        Receipts::new(&self.attempts, self.plan_id)
+    }
+
+    /// For each finished part of a broadcast merge, the rows of the small side that it has matched.
+    #[doc(hidden)]
+    pub fn matched_rows(&self) -> impl Iterator<Item = Bytes> {
+        receipts::read(&self.attempts, self.plan_id).filter_map(|receipt| match receipt {
+            Receipt::Part { matched, .. } => Some(matched),
+            Receipt::Tally(_) => None,
+        })
     }
 
     /// The JSON for one part.

@@ -1,11 +1,12 @@
-//! The client's side of an output: it claims the place, and makes the accepted parts appear there.
+//! An output from the outside: its place is claimed, its parts are checked, and they are made to appear.
 
 use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 
-use super::names::attempt_path;
+use super::names::{PART, attempt_name};
+use super::receipts::{Finished, has_parts};
 use crate::format::METADATA_KEY;
-use crate::storage::{self, AcceptedPart, Commit, OutputRules};
+use crate::storage::{self, AcceptedPart, Commit, OutputPlace, OutputRules, Owner};
 use crate::{Compression, ErrorKind, Format, Result};
 
 /// An output that is being made. Dropping it removes all that was written.
@@ -13,6 +14,8 @@ pub struct Staging {
     commit: Box<dyn Commit>,
     pub(super) format: Format,
     pub(super) compression: Compression,
+    /// Otherwise the files are a cluster's, and outlive this.
+    owns_files: bool,
 }
 
 impl Staging {
@@ -24,12 +27,63 @@ impl Staging {
         overwrite: bool,
         inputs: impl Iterator<Item = &'a Path>,
     ) -> Result<Self> {
+        let staging = Self::begin_job(target, format, compression, overwrite, inputs, None)?;
+        staging.inherit();
+        Ok(staging)
+    }
+
+    /// Checks that `target` can be had, and makes the hidden folder. Jobs with the same `fingerprint`
+    /// can [go on from each other](Self::inherit).
+    #[doc(hidden)]
+    pub fn begin_job<'a>(
+        target: &Path,
+        format: Format,
+        compression: Option<Compression>,
+        overwrite: bool,
+        inputs: impl Iterator<Item = &'a Path>,
+        fingerprint: Option<&str>,
+    ) -> Result<Self> {
         let storage = storage::of(target)?;
         let compression = format.compression(compression)?;
-        let inputs = Vec::from_iter(inputs);
-        let commit =
-            storage.begin_output(target, OutputRules { overwrite, is_part, inputs: &inputs })?;
-        Ok(Self { commit, format, compression })
+        let inputs = &Vec::from_iter(inputs);
+        let commit = storage
+            .begin_output(target, OutputRules { overwrite, is_part, inputs, fingerprint })?;
+        Ok(Self { commit, format, compression, owns_files: true })
+    }
+
+    /// Takes an output over from its client, and from any worker with a lower `fence`.
+    #[doc(hidden)]
+    pub fn take_over(
+        place: &OutputPlace,
+        format: Format,
+        compression: Option<Compression>,
+        fence: u64,
+    ) -> Result<Self> {
+        let commit = storage::of(&place.target)?.take_over_output(place, fence, is_part)?;
+        Ok(Self {
+            commit,
+            format,
+            compression: format.compression(compression)?,
+            owns_files: false,
+        })
+    }
+
+    /// Takes what earlier runs of the same job have written, and clears up after other dead jobs.
+    #[doc(hidden)]
+    pub fn inherit(&self) {
+        self.commit.inherit(has_parts);
+    }
+
+    /// Leaves the files to a cluster. Other jobs will take them for dead once their `owner` is.
+    #[doc(hidden)]
+    pub fn hand_over(mut self, owner: Option<Owner>) -> Result<()> {
+        self.owns_files = false;
+        owner.map_or(Ok(()), |owner| self.commit.set_owner(owner))
+    }
+
+    #[doc(hidden)]
+    pub fn place(&self) -> &OutputPlace {
+        self.commit.place()
     }
 
     /// The folder that workers write in.
@@ -40,7 +94,7 @@ impl Staging {
 
     /// Where the output will appear.
     pub fn target(&self) -> &Path {
-        self.commit.target()
+        &self.place().target
     }
 
     /// Where the bad rows will appear.
@@ -65,26 +119,101 @@ impl Staging {
         let save = || {
             let mut file = BufWriter::new(self.commit.create_bad_rows()?);
             write(&mut file)?;
-            file.into_inner().map_err(io::IntoInnerError::into_error)?.finish()
+            file.into_inner().map_err(io::IntoInnerError::into_error)?.finish().map(drop)
         };
         save().map_err(|error| ErrorKind::Output.at(&path, format!("cannot be made: {error}")))
     }
 
+    /// Whether an earlier try at the commit has made the output appear.
+    #[doc(hidden)]
+    pub fn has_appeared(&self) -> bool {
+        self.commit.has_appeared()
+    }
+
+    fn part_name(&self, partition: u32, partitions: usize) -> String {
+        let digits = partitions.saturating_sub(1).to_string().len().max(5);
+        format!("{PART}{partition:0digits$}.{}", self.format.extension())
+    }
+
+    /// What has been done of the plan that has this id, and so many partitions.
+    #[doc(hidden)]
+    pub fn finished(&self, plan_id: u64, partitions: u32) -> Finished {
+        let (attempts, has_appeared) = (self.attempts(), self.has_appeared());
+        Finished::read(&attempts, plan_id, |partition, attempt| match has_appeared {
+            true => self.target().join(self.part_name(partition, partitions as usize)),
+            false => attempts.join(attempt_name(partition, attempt)),
+        })
+    }
+
+    /// Whether parts have been finished by another plan than these were.
+    #[doc(hidden)]
+    pub fn has_other_parts_than(&self, finished: &Finished) -> bool {
+        storage::names_in(&self.attempts()).any(|name| finished.is_of_another_plan(&name))
+    }
+
+    /// Frees the room of parts that are unfinished, repeated, or of another plan.
+    #[doc(hidden)]
+    pub fn remove_all_but(&self, finished: &Finished) {
+        for name in storage::names_in(&self.attempts()) {
+            if finished.is_spare_part(&name) || finished.is_of_another_plan(&name) {
+                self.commit.remove_attempt(&name);
+            }
+        }
+    }
+
     /// Gathers the accepted attempt of each part, and makes the output appear.
     pub fn commit(self, attempts: &[u64]) -> Result<()> {
-        let folder = self.attempts();
-        let digits = attempts.len().saturating_sub(1).to_string().len().max(5);
+        self.publish(attempts, &|| true)
+    }
+
+    /// The same, if `may_publish` agrees at the last moment. Nothing is removed, whatever happens.
+    #[doc(hidden)]
+    pub fn publish(&self, attempts: &[u64], may_publish: &dyn Fn() -> bool) -> Result<()> {
         let parts = (0..).zip(attempts).map(|(partition, attempt)| AcceptedPart {
-            attempt: attempt_path(&folder, partition, *attempt),
-            name: format!("part-{partition:0digits$}.{}", self.format.extension()),
+            attempt: attempt_name(partition, *attempt),
+            name: self.part_name(partition, attempts.len()),
         });
-        let parts = Vec::from_iter(parts);
-        self.commit.commit(&parts)
+        self.commit.commit(&Vec::from_iter(parts), may_publish)
+    }
+}
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        if self.owns_files {
+            self.commit.discard();
+        }
+    }
+}
+
+/// The end of a job's hold on its output's place. Nothing of that job can appear afterwards.
+impl OutputPlace {
+    /// Removes all that was written and has not appeared.
+    pub fn discard(&self) {
+        if let Ok(storage) = storage::of(&self.target) {
+            storage.discard_output(self);
+        }
+    }
+
+    /// Leaves the finished parts to the next run of the same job, and says whether there are any.
+    pub fn release(&self) -> bool {
+        let Ok(storage) = storage::of(&self.target) else { return false };
+        let is_worth_keeping = has_parts(&storage.attempts_of(self));
+        if is_worth_keeping {
+            storage.release_output(self);
+        } else {
+            storage.discard_output(self);
+        }
+        is_worth_keeping
+    }
+
+    /// Tells one whole result at the target from another. `None` if there is none.
+    pub fn result_stamp(&self) -> Option<String> {
+        storage::of(&self.target).ok()?.result_stamp(&self.target)
     }
 }
 
 fn is_part(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("part-"))
+    path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PART))
         && crate::input::stored_schema(path)
             .is_ok_and(|schema| schema.metadata().contains_key(METADATA_KEY))
 }

@@ -1,14 +1,15 @@
 //! Says what a planned job would do, without running it.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::planner::Planned;
 use super::stage::Stage;
-use crate::limits::{EXPLAINED_PIECES, EXPLAINED_ROWS};
+use crate::limits::{EXPLAINED_PIECES, EXPLAINED_ROWS, MIN_BATCH_BYTES};
 use crate::partitioner::Partitioner;
-use crate::{Result, hash, workspace};
+use crate::{Result, Workspace, hash, preview, workspace};
 
 /// A column, for people.
 #[derive(Debug, Serialize)]
@@ -109,16 +110,18 @@ impl Planned {
             keys: stage.keys.fields().map(|(field, _)| info(field)).collect(),
             schema: result.fields().iter().map(|field| info(field)).collect(),
             partitions: self.plan.partitions(),
-            skew: self.skew()?,
+            skew: self.skew(&workspace::unlimited())?,
         })
     }
 
     /// Takes the start of pieces that are evenly spaced by rows, so that each side has its share.
     #[doc(hidden)]
-    pub fn skew(&self) -> Result<Skew> {
+    pub fn skew(&self, workspace: &Arc<dyn Workspace>) -> Result<Skew> {
         let plan = &self.plan;
         let all = self.rows[0].saturating_add(self.rows[1]) as f64;
-        let mut counts = HashMap::new();
+        // By the keys' digests, since keys may be long.
+        let mut counts = HashMap::<u64, f64>::new();
+        let (mut top_key, mut top_count) = (Vec::new(), 0.0);
         let mut sizes = vec![0.0; plan.partitions() as usize];
         let mut sampled_rows = 0;
         // The rows of the pieces so far, and those that the samples so far stand for.
@@ -132,7 +135,9 @@ impl Planned {
                 continue;
             }
             let side = plan.stage.side(plan.side_of(number))?;
-            let Some(batch) = side.read_keys(piece, workspace::unlimited())?.next_batch()? else {
+            let Some(batch) =
+                side.read_keys(piece, MIN_BATCH_BYTES, workspace.clone())?.next_batch()?
+            else {
                 continue;
             };
             let step = batch.num_rows().div_ceil(EXPLAINED_ROWS);
@@ -150,27 +155,25 @@ impl Planned {
             for partition in partitions {
                 sizes[partition as usize] += weight;
             }
-            let texts = keys
-                .iter()
-                .map(|key| crate::preview::texts(key, key.data_type()))
-                .collect::<Result<Vec<_>>>()?;
-            for row in 0..rows.len() {
-                *counts
-                    .entry(Vec::from_iter(texts.iter().map(|key| key[row].clone())))
-                    .or_insert(0.0) += weight;
+            let mut top_row = None;
+            for (row, key) in plan.stage.keys.encode(&keys)?.iter().enumerate() {
+                let count = counts.entry(hash::digest(key.as_ref())).or_default();
+                *count += weight;
+                if *count > top_count {
+                    (top_row, top_count) = (Some(row), *count);
+                }
+            }
+            if let Some(row) = top_row {
+                top_key = preview::key_text(&keys, row)?;
             }
             sampled_rows += rows.len() as u64;
         }
-        let top = counts
-            .into_iter()
-            .max_by(|a, b| f64::total_cmp(&a.1, &b.1).then_with(|| b.0.cmp(&a.0)));
-        let (top_key, count) = top.unwrap_or_default();
         let largest = sizes.iter().copied().fold(0.0, f64::max) * sizes.len() as f64 / taken;
         Ok(Skew {
             sampled_rows,
             largest_over_mean: (plan.is_hashed() && taken > 0.0).then_some(largest),
             top_key,
-            top_key_share: count / taken.max(1.0),
+            top_key_share: top_count / taken.max(1.0),
         })
     }
 }

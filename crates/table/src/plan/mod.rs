@@ -7,6 +7,7 @@ mod bins;
 mod broadcast;
 mod bucketed;
 mod divide;
+mod estimate;
 mod explain;
 mod memory;
 mod pending;
@@ -27,6 +28,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::bins::ClusterSize;
 pub use self::broadcast::Broadcast;
+pub use self::estimate::MergeEstimate;
 pub use self::explain::Explanation;
 pub use self::pending::Pending;
 pub use self::planner::{Planned, StageInput};
@@ -76,6 +78,27 @@ impl TablePlan {
     #[doc(hidden)]
     pub fn bins(&self) -> u32 {
         self.stage.bins.count().min(self.partitions())
+    }
+
+    /// The partitions that a bin has.
+    #[doc(hidden)]
+    pub fn partitions_of(&self, bin: u32) -> std::ops::Range<u32> {
+        self.stage.bins.partitions_of(bin)
+    }
+
+    /// Equal for plans that give the same parts.
+    #[doc(hidden)]
+    pub fn id(&self) -> Result<u64> {
+        self.stage.id()
+    }
+
+    /// Whether its tasks may touch a path. Those that only scan text are not told of theirs in advance.
+    #[doc(hidden)]
+    pub fn may_use(&self, path: &Path) -> bool {
+        let in_output = self.output().is_some_and(|output| {
+            path.starts_with(&output.place().folder) || self.paths().next().is_none()
+        });
+        in_output || self.paths().any(|input| input == path)
     }
 
     /// The input files.
@@ -129,7 +152,14 @@ impl TablePlan {
         let hash = self.is_hashed().then_some(hash::NAME);
         let description = Description { kind: self.kind(), keys, hash };
         let schema = stage.result_schema()?.clone();
-        let output = OutputPlan::new(staging, stage.partitions, schema, &description, sorted_by)?;
+        let output = OutputPlan::new(
+            staging,
+            stage.id()?,
+            stage.partitions,
+            schema,
+            &description,
+            sorted_by,
+        )?;
         if stage.files().any(|source| source.bad_rows().is_some()) {
             let save = |out: &mut dyn std::io::Write| {
                 stage.files().try_for_each(|source| source.save_bad_rows(out))
@@ -141,7 +171,7 @@ impl TablePlan {
                 source.save_findings_in(staging.attempts());
             }
         }
-        self.stage.sink = StageSink::Files(output);
+        self.stage.sink = StageSink::Files(Box::new(output));
         Ok(())
     }
 
@@ -157,6 +187,12 @@ impl TablePlan {
             StageSink::Files(output) => Some(output),
             StageSink::Function => None,
         }
+    }
+
+    /// The same, for the steps that only a job with files has.
+    #[doc(hidden)]
+    pub fn files_output(&self) -> Result<&OutputPlan> {
+        self.output().ok_or_else(crate::error::malformed)
     }
 
     /// Proves that this machine sees the inputs, and the output's folder.

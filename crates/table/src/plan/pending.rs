@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
+use serde::{Deserialize, Serialize};
+
 use super::TablePlan;
 use super::planner::Planned;
 use super::query::Query;
-use super::stage::{Stage, StageSource};
-use crate::error::malformed;
+use super::stage::StageSource;
 use crate::input::{ScanTask, UnreadInput};
 use crate::keys::Keys;
 use crate::operator::Operator;
@@ -15,6 +16,7 @@ use crate::{Format, Result, Staging, TableSchema};
 
 /// A query whose files have been found.
 #[doc(hidden)]
+#[derive(Serialize, Deserialize)]
 pub struct Pending {
     query: Query,
     partitions: Option<u32>,
@@ -34,13 +36,18 @@ impl Pending {
         self.inputs.iter().flat_map(UnreadInput::paths)
     }
 
+    /// Tells its files from others. It changes with any that is left to the workers.
+    pub fn digest(&self) -> u64 {
+        crate::hash::digest(&Vec::from_iter(self.inputs.iter().map(UnreadInput::digest)))
+    }
+
     /// Whether there is text that the client should not read itself.
     pub fn needs_workers(&self) -> bool {
         self.inputs.iter().any(UnreadInput::needs_workers)
     }
 
     /// A plan from the samples, which may be run in the hope that the [real one](Self::plan) will
-    /// [give the same parts](Planned::gives_the_parts_of). Its counts of rows are estimates. A sort and a
+    /// [give the same parts](TablePlan::id). Its counts of rows are estimates. A sort and a
     /// broadcast have none, since their parts depend on where pieces end.
     pub fn draft(&self) -> Option<Planned> {
         if matches!(self.query, Query::Sort(..)) || !self.inputs.iter().all(UnreadInput::has_draft)
@@ -68,20 +75,6 @@ impl Pending {
     }
 }
 
-impl Planned {
-    /// Whether it reads the same values from the same files as another plan, and does the same with them.
-    #[doc(hidden)]
-    pub fn gives_the_parts_of(&self, other: &Self) -> bool {
-        fn decisions(stage: &Stage) -> Option<Vec<u8>> {
-            let readings = Vec::from_iter(stage.files().map(|source| source.reading()));
-            let keys = Vec::from_iter(stage.sides.iter().map(|side| &side.key_columns));
-            let work = (&stage.keys, &stage.partitioner, stage.partitions, &stage.operator);
-            rmp_serde::to_vec(&(readings, keys, work)).ok()
-        }
-        decisions(&self.plan.stage).is_some_and(|own| Some(own) == decisions(&other.plan.stage))
-    }
-}
-
 impl TablePlan {
     /// The plan of a job that only scans. It tells the workers of the output's folder, and no more.
     #[doc(hidden)]
@@ -100,6 +93,6 @@ impl TablePlan {
     /// Does one of that job's tasks.
     #[doc(hidden)]
     pub fn scan(&self, task: &ScanTask, is_cancelled: &(dyn Fn() -> bool + Sync)) -> Result<()> {
-        task.run(self.output().ok_or_else(malformed)?.attempts(), is_cancelled)
+        task.run(self.files_output()?.attempts(), is_cancelled)
     }
 }

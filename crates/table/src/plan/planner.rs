@@ -1,8 +1,11 @@
 //! Chooses the stage for a shuffle, a sort or a merge.
 
+use serde::{Deserialize, Serialize};
+
 use super::bins::{Bins, ClusterSize};
 use super::stage::{Side, Stage, StageSink, StageSource};
 use super::{Engine, TablePlan};
+use crate::hash::digest;
 use crate::keys::Keys;
 use crate::limits::{MAX_BROADCAST_BYTES, MAX_PARTITIONS, MAX_UNBINNED_PARTITIONS, PART_BYTES};
 use crate::operator::Operator;
@@ -11,7 +14,8 @@ use crate::partitioner::{Partitioner, RangePartitioner};
 use crate::piece::{join_pieces, total_bytes, total_rows};
 use crate::{ErrorKind, Input, MergeOptions, Piece, Result};
 
-/// A plan with the pieces of all its sides, which only the client keeps.
+/// A plan with the pieces of all its sides, of which a worker is told only its tasks' own.
+#[derive(Serialize, Deserialize)]
 pub struct Planned {
     /// For the workers.
     pub plan: TablePlan,
@@ -163,6 +167,7 @@ impl Planned {
                 key_columns,
                 pieces: pieces.len() as u32,
                 rows: planned.rows[side],
+                cuts: digest(&Vec::from_iter(pieces.iter().map(|piece| piece.first_row))),
             });
             planned.pieces.extend(pieces);
         }

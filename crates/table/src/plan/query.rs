@@ -1,11 +1,15 @@
 //! What a user asks of tables, before any file is read.
 
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
 use super::planner::Planned;
-use crate::error::malformed;
-use crate::{Format, Input, MergeOptions, Result, Table};
+use crate::error::{malformed, unreadable};
+use crate::{Format, Input, MergeOptions, Result, Table, storage};
 
 /// A job before it is planned.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Query {
     /// With its keys.
     Shuffle(Table, Vec<String>),
@@ -21,6 +25,38 @@ impl Query {
         let tables = self.tables();
         let inputs = tables.iter().map(|(table, keys)| Input::plan(table, keys, output));
         self.plan_inputs(inputs.collect::<Result<_>>()?, partitions)
+    }
+
+    /// `shuffle`, `merge` or `sort`.
+    #[doc(hidden)]
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Shuffle(..) => "shuffle",
+            Self::Sort(..) => "sort",
+            Self::Merge(..) => "merge",
+        }
+    }
+
+    /// The files, folders and globs that it names.
+    #[doc(hidden)]
+    pub fn paths(&self) -> Vec<PathBuf> {
+        self.tables().into_iter().flat_map(|(table, _)| table.paths).collect()
+    }
+
+    /// The same query, as it must be put on another machine.
+    #[doc(hidden)]
+    pub fn absolute(mut self) -> Result<Self> {
+        let tables = match &mut self {
+            Self::Shuffle(table, _) | Self::Sort(table, _) => std::slice::from_mut(table),
+            Self::Merge(tables, _) => &mut tables[..],
+        };
+        for path in tables.iter_mut().flat_map(|table| &mut table.paths) {
+            let absolute =
+                storage::of(path)?.absolute(path).map_err(|error| unreadable(path, &error))?;
+            // Without a slash at its end, which names the same folder.
+            *path = absolute.components().collect();
+        }
+        Ok(self)
     }
 
     /// Each side's table, with its keys.

@@ -10,7 +10,7 @@ use bytes::{Buf, Bytes};
 
 use super::TablePlan;
 use crate::error::malformed;
-use crate::limits::GATHER_BYTES;
+use crate::limits::{GATHER_BYTES, MIN_BATCH_BYTES};
 use crate::operator::Runs;
 use crate::partitioner::{Partitioner, put_rank, ranks};
 use crate::records::{Records, WriteRecords};
@@ -40,7 +40,8 @@ impl TablePlan {
         let keys = &self.stage.keys;
         let mut position = piece.first_row;
         for stretch in piece.stretches() {
-            let mut batches = self.stage.side(0)?.read_keys(stretch, workspace.clone())?;
+            let mut batches =
+                self.stage.side(0)?.read_keys(stretch, MIN_BATCH_BYTES, workspace.clone())?;
             while let Some(batch) = batches.next_batch()? {
                 let mut sample = Vec::new();
                 ranges.sample(keys, &keys.extract_all(&batch)?, position, &mut sample)?;

@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 use super::bins::Bins;
 use crate::coded::Strings;
 use crate::error::malformed;
+use crate::hash::digest;
 use crate::keys::Keys;
-use crate::limits::MIN_BATCH_BYTES;
 use crate::operator::{Operand, Operands, Operator};
 use crate::partitioner::Partitioner;
 use crate::piece::NextBatch;
-use crate::{OutputPlan, Piece, Result, Source, TableSchema, Workspace, held};
+use crate::{Error, OutputPlan, Piece, Result, Source, TableSchema, Workspace, held};
 
 /// One pass of a table's rows through the cluster.
 ///
@@ -42,6 +42,8 @@ pub struct Side {
     pub key_columns: Vec<usize>,
     pub pieces: u32,
     pub rows: u64,
+    /// A digest of the rows at which its pieces start.
+    pub cuts: u64,
 }
 
 /// Where a side's rows come from.
@@ -55,7 +57,7 @@ pub enum StageSource {
 /// Where a stage's result goes.
 #[derive(Serialize, Deserialize)]
 pub enum StageSink {
-    Files(OutputPlan),
+    Files(Box<OutputPlan>),
     /// A user's function is called on each partition.
     Function,
 }
@@ -83,6 +85,18 @@ impl Stage {
         Operands { keys: &self.keys, sides: sides.collect() }
     }
 
+    /// Equal for stages of one release that read the same values from the same files, and do the same
+    /// with them.
+    pub fn id(&self) -> Result<u64> {
+        let readings = Vec::from_iter(self.files().map(|source| source.reading()));
+        let keys = Vec::from_iter(self.sides.iter().map(|side| &side.key_columns));
+        let work = (&self.keys, &self.partitioner, self.partitions, &self.operator);
+        // Only a broadcast's parts depend on where pieces end.
+        let is_broadcast = matches!(self.partitioner, Partitioner::Broadcast { .. });
+        let cuts = Vec::from_iter(self.sides.iter().filter(|_| is_broadcast).map(|side| side.cuts));
+        Ok(digest(&rmp_serde::to_vec(&(readings, keys, work, cuts)).map_err(Error::internal)?))
+    }
+
     pub fn result_schema(&self) -> Result<&TableSchema> {
         match self.operator.result_schema() {
             Some(schema) => Ok(schema),
@@ -96,10 +110,11 @@ impl Side {
     pub fn read_keys(
         &self,
         piece: &Piece,
+        batch_bytes: u64,
         workspace: Arc<dyn Workspace>,
     ) -> Result<crate::Batches> {
         let schema = self.source.schema().plain().project(&self.key_columns)?;
-        self.source.files()?.read_columns(piece, schema.into(), MIN_BATCH_BYTES, workspace)
+        self.source.files()?.read_columns(piece, schema.into(), batch_bytes, workspace)
     }
 }
 

@@ -12,8 +12,9 @@ pub enum Step {
     /// Reads a piece, partitions it and sends the shards. Its input is the bounds of a range
     /// partitioner, or a piece that a worker holds.
     Split(Piece),
-    /// Runs the operator on each partition of a bin, and writes their parts.
-    Assemble,
+    /// Runs the operator on each partition of a bin, and writes their parts, but for those that are
+    /// `finished`.
+    Assemble { finished: Vec<u32> },
     /// Samples a piece's keys, for a range partitioner.
     Sample(Piece),
     /// Chooses that partitioner's bounds from all the samples.
@@ -22,9 +23,8 @@ pub enum Step {
     Load(Piece),
     /// Joins some pieces of the other side with all the loads, and writes a part.
     Probe { part: u32, pieces: Vec<Piece> },
-    /// Turns a probe's result into a receipt.
-    Report,
-    /// Counts the broadcast rows that no probe has matched. Its inputs are the loads, then the probes.
+    /// Counts the broadcast rows that no probe has matched. Its inputs are the loads, then the probes
+    /// that had yet to run.
     Tally { loads: usize },
     /// Joins a part's rows among the pieces of each bucketed side, and writes the part.
     Join { part: u32, pieces: [Vec<Piece>; 2] },
@@ -34,9 +34,8 @@ pub enum Step {
 
 impl Step {
     /// The names that every worker offers as functions. They are also the phases that users see.
-    pub const NAMES: [&str; 10] = [
-        "split", "assemble", "sample", "bounds", "load", "probe", "report", "tally", "join", "scan",
-    ];
+    pub const NAMES: [&str; 9] =
+        ["split", "assemble", "sample", "bounds", "load", "probe", "tally", "join", "scan"];
 
     /// How much of the input it reads. A sort's sample of the keys does not count as a pass.
     pub fn input_bytes(&self) -> u64 {
@@ -51,15 +50,14 @@ impl Step {
     }
 
     pub fn name(&self) -> &'static str {
-        let [split, assemble, sample, bounds, load, probe, report, tally, join, scan] = Self::NAMES;
+        let [split, assemble, sample, bounds, load, probe, tally, join, scan] = Self::NAMES;
         match self {
             Self::Split(_) => split,
-            Self::Assemble => assemble,
+            Self::Assemble { .. } => assemble,
             Self::Sample(_) => sample,
             Self::Bounds => bounds,
             Self::Load(_) => load,
             Self::Probe { .. } => probe,
-            Self::Report => report,
             Self::Tally { .. } => tally,
             Self::Join { .. } => join,
             Self::Scan(_) => scan,

@@ -1,11 +1,13 @@
 //! What a storage back end must do. Everything else in the crate reaches files through these traits.
 
 use std::ffi::OsString;
+use std::fmt;
 use std::io;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use overhand_process::ProcessIdentity;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
@@ -14,7 +16,7 @@ use crate::Result;
 pub const BAD_ROWS_ENDING: &str = ".bad-rows.jsonl";
 
 /// Tells one content of a file from another.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Version {
     pub len: u64,
     /// Changes when the file is written, as its time does.
@@ -29,7 +31,8 @@ pub enum Entry {
     Other,
 }
 
-/// A place where tables are read and written. Every call may wait.
+/// A place where tables are read and written. Every call may wait, and is listed meanwhile as a
+/// [`StorageCall`](super::StorageCall).
 pub trait Storage: Sync {
     fn stat(&self, path: &Path) -> io::Result<Entry>;
 
@@ -62,8 +65,26 @@ pub trait Storage: Sync {
     /// Proves that a worker can write in a commit's [`attempts`](Commit::attempts) folder.
     fn check_attempts(&self, attempts: &Path) -> Result<()>;
 
-    /// Removes all of an output that nobody will commit, given that folder.
-    fn discard_attempts(&self, attempts: &Path);
+    /// Takes an output's commit from all who have a lower `fence`. A folder with a file that fails
+    /// `is_part` is never replaced.
+    fn take_over_output(
+        &self,
+        place: &OutputPlace,
+        fence: u64,
+        is_part: fn(&Path) -> bool,
+    ) -> Result<Box<dyn Commit>>;
+
+    /// The [`attempts`](Commit::attempts) folder of an output.
+    fn attempts_of(&self, place: &OutputPlace) -> PathBuf;
+
+    /// Shuts out all holders of an output's commit, and removes what has not appeared.
+    fn discard_output(&self, place: &OutputPlace);
+
+    /// Shuts them out, and leaves the files for a later job to [inherit](Commit::inherit).
+    fn release_output(&self, place: &OutputPlace);
+
+    /// Tells one whole result in a folder from another. `None` if there is none.
+    fn result_stamp(&self, target: &Path) -> Option<String>;
 }
 
 /// One version of a file, for any number of readers.
@@ -74,8 +95,8 @@ pub trait OpenFile: Send + Sync {
 
 /// A file that is written once, from its start to its end.
 pub trait NewFile: io::Write + Send + Sync + UnwindSafe + RefUnwindSafe {
-    /// Waits until the file would survive a crash.
-    fn finish(self: Box<Self>) -> io::Result<()>;
+    /// Waits until the file would survive a crash, and gives the bytes that were written.
+    fn finish(self: Box<Self>) -> io::Result<u64>;
 }
 
 /// What an output may take the place of.
@@ -86,28 +107,82 @@ pub struct OutputRules<'a> {
     pub is_part: fn(&Path) -> bool,
     /// Nor is a folder that holds one of these.
     pub inputs: &'a [&'a Path],
+    /// Equal for jobs that would write the same parts. A job with none cannot be resumed.
+    pub fingerprint: Option<&'a str>,
 }
 
-/// An attempt that has been accepted, and the name that it gets in the output.
+/// Where an output is being made. Any process that has this can take its commit over, or end it.
+#[doc(hidden)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct OutputPlace {
+    /// Where the output will appear.
+    pub target: PathBuf,
+    /// Where the job's files are until then.
+    pub folder: PathBuf,
+    pub(super) overwrite: bool,
+    /// The folders above the target that were made for it, innermost first.
+    pub(super) made: Vec<PathBuf>,
+    pub(super) fingerprint: Option<String>,
+}
+
+/// Who answers for the files of a job. Once that one has gone, a later job may take or remove them.
+#[doc(hidden)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Owner {
+    /// The job ends with this process: its client, or a scheduler that keeps no state.
+    Process(ProcessIdentity),
+    /// A scheduler that goes on with the job after a restart.
+    LastingScheduler { host: String },
+    /// The job has ended, and has left its finished parts.
+    Nobody,
+}
+
+impl fmt::Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Process(process) => write!(f, "process {} on {}", process.pid, process.host),
+            Self::LastingScheduler { host } => write!(f, "the scheduler on {host}"),
+            Self::Nobody => f.write_str("nobody"),
+        }
+    }
+}
+
+/// An attempt that has been accepted: its name among the attempts, and the one that it gets in the output.
 pub struct AcceptedPart {
-    pub attempt: PathBuf,
+    pub attempt: String,
     pub name: String,
 }
 
-/// An output that is being made. It appears whole or not at all, and dropping it removes all that was
-/// written.
+/// One process's hold on an output that is being made. The output appears whole or not at all. Once
+/// another has taken the commit over, this one can change nothing.
 pub trait Commit: Send + Sync + UnwindSafe + RefUnwindSafe {
-    /// Where the output will appear.
-    fn target(&self) -> &Path;
+    fn place(&self) -> &OutputPlace;
 
     /// The folder in which workers create their attempts at parts. No reader of the output looks there.
     fn attempts(&self) -> PathBuf;
 
+    /// Gets the files of other jobs with this fingerprint and target, and removes those of dead jobs.
+    /// `has_parts` says whether a folder of attempts holds finished work.
+    fn inherit(&self, has_parts: fn(&Path) -> bool);
+
+    fn set_owner(&self, owner: Owner) -> Result<()>;
+
     /// Starts the file that appears beside the output, with [`BAD_ROWS_ENDING`], unless it stays empty.
     fn create_bad_rows(&self) -> io::Result<Box<dyn NewFile>>;
 
-    /// Makes the output appear, with these parts and `_SUCCESS`.
-    fn commit(self: Box<Self>, parts: &[AcceptedPart]) -> Result<()>;
+    /// Removes a file from among the attempts.
+    fn remove_attempt(&self, name: &str);
+
+    /// Whether this holder, or an earlier one, has made the output appear.
+    fn has_appeared(&self) -> bool;
+
+    /// Makes the output appear, with these parts and `_SUCCESS`, if `may_publish` agrees at the last
+    /// moment. After a failure, the next to take the commit over finds all parts among the attempts.
+    fn commit(&self, parts: &[AcceptedPart], may_publish: &dyn Fn() -> bool) -> Result<()>;
+
+    /// Does as [`Storage::discard_output`].
+    fn discard(&self);
 }
 
 /// Where an output's bad rows appear: beside it, so that no reader takes them for a part.

@@ -1,6 +1,7 @@
 //! The one way to files. A back end implements [`Storage`] and [`Commit`], and [`of`] finds it by the
 //! scheme of a path.
 
+mod calls;
 mod interface;
 mod local;
 mod reader;
@@ -10,8 +11,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+pub use self::calls::StorageCall;
 pub use self::interface::{
-    AcceptedPart, BAD_ROWS_ENDING, Commit, Entry, NewFile, OpenFile, OutputRules, bad_rows_path,
+    AcceptedPart, BAD_ROWS_ENDING, Commit, Entry, NewFile, OpenFile, OutputPlace, OutputRules,
+    Owner, bad_rows_path,
 };
 use self::interface::{Storage, Version};
 pub use self::reader::FileReader;
@@ -51,7 +54,7 @@ pub fn names_in(folder: &Path) -> impl Iterator<Item = String> + use<> {
 }
 
 /// One version of a file. A job reads the version that it was planned on, or fails.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct StoredFile {
     pub path: PathBuf,
     version: Version,

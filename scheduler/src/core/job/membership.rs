@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use overhand_protocol::overview::Note;
 use overhand_protocol::worker::{ExchangeStep, JobStart, Members, ToWorker};
 use overhand_protocol::{Failure, RunId, TaskId, WorkerId, code};
 
@@ -13,7 +14,7 @@ use crate::core::graph::State;
 use crate::core::link_faults::{Report, WorkerPair};
 use crate::core::members::Departure;
 use crate::core::worker::{Assignment, Worker};
-use crate::limits::LINKS_CHECKED_AHEAD;
+use crate::limits::{LINKS_CHECKED_AHEAD, MAX_NOTES};
 
 impl Job {
     /// Invites the workers once there are enough, and starts once all of them have answered.
@@ -44,7 +45,7 @@ impl Job {
             all.extend(cluster.workers().map(|worker| worker.peer().clone()));
         }
         let threads = cluster.threads();
-        for &worker in workers {
+        for &worker in workers.iter().filter(|worker| !self.left_out.contains(worker)) {
             // Those that joined next after it, and then the oldest.
             let (before, after) = all.split_at(all.partition_point(|peer| peer.id <= worker));
             let peers = after.iter().chain(before).take(LINKS_CHECKED_AHEAD).cloned().collect();
@@ -75,13 +76,34 @@ impl Job {
         }
         // A worker that cannot help is no reason to give up what the others have done. But one that is
         // leaving takes nothing over.
-        if self.members.has_started() && self.staying_members(cluster).any(|other| other.id() != id)
-        {
+        let mut others = self
+            .members
+            .all()
+            .filter(|other| *other != id)
+            .filter_map(|other| cluster.worker(other));
+        // At the start, files that are missing on one worker are a mistake to be mended. A hang is a fault.
+        let can_go_on = if cause.code == code::TIMED_OUT {
+            self.stuck.push((id, cause.clone()));
+            others.any(|other| !other.is_leaving())
+        } else {
+            self.members.has_started()
+                && self.staying_members(cluster).any(|other| other.id() != id)
+        };
+        drop(others);
+        if can_go_on {
             let name = cluster.name(id).to_owned();
-            tracing::warn!("job {} goes on without worker {name}: {cause}", self.id);
+            self.warn(format!("job {} goes on without worker {name}: {cause}", self.id));
             self.remove_member(id, &name, Departure::Lost, cluster);
         } else {
             self.failure = Some(cause);
+        }
+    }
+
+    /// Tells the log, and the job's user.
+    fn warn(&mut self, text: String) {
+        tracing::warn!("{text}");
+        if self.notes.len() < MAX_NOTES {
+            self.notes.push(Note { is_warning: true, text });
         }
     }
 
@@ -239,10 +261,10 @@ impl Job {
                 let dropped = self.link_faults.choose_end_to_drop(link);
                 let [from, to, name] =
                     [link.from, link.to, dropped].map(|id| cluster.name(id).to_owned());
-                tracing::warn!(
+                self.warn(format!(
                     "worker {from} cannot reach worker {to}, so job {} goes on without {name}",
                     self.id
-                );
+                ));
                 self.remove_member(dropped, &name, Departure::Lost, cluster);
             }
         }

@@ -1,5 +1,6 @@
 //! A job: its parts, and what passes between them.
 
+mod activity;
 mod check;
 mod membership;
 mod owners;
@@ -12,7 +13,7 @@ mod transitions;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use overhand_protocol::client::ToClient;
+use overhand_protocol::overview::Note;
 use overhand_protocol::peer::scattered_run;
 use overhand_protocol::worker::JobStart;
 use overhand_protocol::{
@@ -33,7 +34,8 @@ use super::progress::{Progress, share_done};
 use super::retirements::CopyOrder;
 use crate::limits::MAX_EXCHANGES;
 
-/// One client's graph of tasks, from its submission to its end.
+/// A graph of tasks, from its submission to its end: a client's own, or one round of a table job. No
+/// client hears of a round, and the failure of any of its tasks ends it.
 ///
 /// Its state is in parts that never change each other. An event changes a fact in one part, which
 /// gives the tasks that this may affect. Those are marked stale in the graph, and one rule in
@@ -47,10 +49,14 @@ use crate::limits::MAX_EXCHANGES;
 /// | `owners` | An exchange's partitions get owners, and move |
 /// | `stalls` | Idle workers take over what waits behind a long task |
 /// | `retirement` | A worker gives up its data before it leaves |
+/// | `activity` | A user asks what it is doing |
 pub struct Job {
     id: JobId,
     client: ClientId,
     name: String,
+    user: String,
+    /// In seconds since 1970.
+    submitted: f64,
     /// What each member is sent when it is invited.
     invitation: JobStart,
     keep_shards: KeepShards,
@@ -62,8 +68,16 @@ pub struct Job {
     link_faults: LinkFaults,
     blame: Blame,
     progress: Progress,
+    /// What its tasks read of the job's input if none is lost.
+    input_bytes: u64,
     /// What the runs that have ended, or were lost, have read of the job's input.
     input_bytes_read: u64,
+    /// The workers that are never invited.
+    left_out: BTreeSet<WorkerId>,
+    /// The workers that it has dropped because a call to storage hung, and what each said.
+    stuck: Vec<(WorkerId, Failure)>,
+    /// Why it goes on without some workers.
+    notes: Vec<Note>,
     /// The members that have lent shards to others.
     lenders: BTreeSet<WorkerId>,
     /// Workers have become ready since the partitions were shared out.
@@ -72,8 +86,6 @@ pub struct Job {
     copies_ordered: HashMap<RunId, CopyOrder>,
     /// Ends the job at the next decision.
     failure: Option<Failure>,
-    /// What the client was told last.
-    last_status: Option<JobStatus>,
 }
 
 impl Job {
@@ -85,6 +97,8 @@ impl Job {
     ) -> Result<Self, Failure> {
         let JobSpec {
             name,
+            user,
+            io_timeout,
             plan,
             exchanges,
             min_workers,
@@ -104,7 +118,16 @@ impl Job {
             id,
             client,
             name,
-            invitation: JobStart { job: id, plan, required_lanes, peers: Vec::new(), threads: 0 },
+            user,
+            submitted: cluster.wall_clock(),
+            invitation: JobStart {
+                job: id,
+                plan,
+                required_lanes,
+                io_timeout,
+                peers: Vec::new(),
+                threads: 0,
+            },
             keep_shards,
             graph: TaskGraph::default(),
             kinds: Kinds::default(),
@@ -114,12 +137,19 @@ impl Job {
             link_faults: LinkFaults::default(),
             blame: Blame::default(),
             progress: Progress::default(),
+            input_bytes: graph
+                .tasks
+                .iter()
+                .map(|task| task.input_bytes)
+                .fold(0, u64::saturating_add),
             input_bytes_read: 0,
+            left_out: BTreeSet::new(),
+            stuck: Vec::new(),
+            notes: Vec::new(),
             lenders: BTreeSet::new(),
             has_newcomers: false,
             copies_ordered: HashMap::new(),
             failure: None,
-            last_status: None,
         };
         let order = job.validate(&graph, exchanges.len(), cluster)?;
         job.exchanges = Exchange::of_graph(id, &graph.tasks, &exchanges)?;
@@ -185,8 +215,32 @@ impl Job {
         &self.members
     }
 
-    pub fn input_bytes_read(&self) -> u64 {
-        self.input_bytes_read
+    /// The input that has been read, over its size. `None` if the job only reads for the planner.
+    pub fn input_passes(&self) -> Option<f64> {
+        (self.input_bytes > 0).then(|| self.input_bytes_read as f64 / self.input_bytes as f64)
+    }
+
+    pub fn leave_out(&mut self, workers: BTreeSet<WorkerId>) {
+        self.left_out = workers;
+    }
+
+    pub fn stuck_workers(&self) -> &[(WorkerId, Failure)] {
+        &self.stuck
+    }
+
+    pub fn on_rows(&mut self, task: TaskId, read: u64, written: u64) {
+        if self.graph.get(task).is_some() {
+            self.progress.on_rows(task, read, written);
+        }
+    }
+
+    pub fn rows_written(&self) -> u64 {
+        self.progress.rows().1
+    }
+
+    /// Whether it is a round, and has done all that it is for.
+    pub fn is_finished_round(&self) -> bool {
+        self.id.is_round() && self.members.has_started() && !self.has_active_tasks()
     }
 
     pub fn has_active_tasks(&self) -> bool {
@@ -220,11 +274,6 @@ impl Job {
             self.failure = Some(failure);
         }
         self.relieve_stalled_members(cluster);
-        let status = self.status();
-        if self.last_status.as_ref() != Some(&status) {
-            self.last_status = Some(status.clone());
-            cluster.send_to_client(self.client, ToClient::Progress(Box::new(status)));
-        }
     }
 
     pub fn on_spilled(&mut self, bytes: u64) {

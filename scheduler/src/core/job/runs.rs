@@ -29,6 +29,7 @@ impl Job {
             job: self.id,
             task: id,
             kind: kind.kind.clone(),
+            sent_at: cluster.now(),
             estimated_seconds,
             step: exchange,
             epoch,

@@ -120,7 +120,9 @@ impl Job {
 
     pub(super) fn fail_task(&mut self, id: TaskId, failure: Arc<Failure>, cluster: &mut Cluster) {
         // Every partition needs every split.
-        if self.graph.get(id).is_some_and(|task| matches!(task.role, Role::Split { .. })) {
+        if self.id.is_round()
+            || self.graph.get(id).is_some_and(|task| matches!(task.role, Role::Split { .. }))
+        {
             self.failure.get_or_insert_with(|| Failure::clone(&failure));
         }
         self.transition(id, State::Failed(failure), cluster);
@@ -181,7 +183,7 @@ impl Job {
 
     /// Tells the client of a task, if it wants that task.
     pub(super) fn send_news(&self, id: TaskId, task: &Task, news: TaskNews, cluster: &mut Cluster) {
-        if task.keep != Keep::Nothing {
+        if task.keep != Keep::Nothing && !self.id.is_round() {
             cluster.send_to_client(self.client, ToClient::Task { job: self.id, task: id, news });
         }
     }

@@ -85,6 +85,7 @@ mod tests {
         let mut cluster = cluster(&[1, 1]);
         for task in 0..runs {
             let assignment = Assignment {
+                sent_at: Duration::ZERO,
                 job: JobId(1),
                 task: TaskId(task),
                 kind: Arc::new(Kind::new("f")),

@@ -56,7 +56,7 @@ impl Scan<'_> {
         chunks.skip_lines(titles).map_err(damaged)?;
         head.titles += titles;
         head.row_names = row_names;
-        head.doubt = doubt;
+        head.doubt = doubt.map(|(kind, words)| (kind.to_owned(), words));
         layout.dialect = Some(dialect);
         self.header(chunks, &dialect, layout, &mut head)?;
         Ok(head)

@@ -64,7 +64,7 @@ impl TextLayout {
 }
 
 /// What lies above the rows.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Head {
     /// The lines above the header.
     pub titles: u64,
@@ -74,5 +74,5 @@ pub struct Head {
     /// It is JSON whose objects are in an array.
     pub opens_array: bool,
     /// A guess about the head that may be wrong, with its kind.
-    pub doubt: Option<(&'static str, String)>,
+    pub doubt: Option<(String, String)>,
 }

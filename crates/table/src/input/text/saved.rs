@@ -1,4 +1,4 @@
-//! The files in which workers leave what they have found in text, for the job's client.
+//! The files in which workers leave what they have found in text, for the job's planner.
 //!
 //! They lie among the output's attempts, which all can reach. Each attempt has a file of its own, since a
 //! worker may be lost while it writes. What they hold depends on the text alone, so any whole one will do.
@@ -27,7 +27,7 @@ pub fn save(path: &Path, found: &impl Serialize) -> Result<()> {
     let encoded = rmp_serde::to_vec(found).map_err(Error::internal)?;
     let written = storage::of(path)?.create(path).and_then(|mut file| {
         file.write_all(&encoded)?;
-        file.finish()
+        file.finish().map(drop)
     });
     written.map_err(|error| ErrorKind::Output.at(path, format!("cannot be written: {error}")))
 }

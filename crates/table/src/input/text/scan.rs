@@ -273,7 +273,7 @@ impl Scan<'_> {
     ) -> Scanned {
         let lines_before = head.findings().lines;
         let mut doubts = self.doubtful_rows(&layout, &found);
-        doubts.extend(head.doubt.clone());
+        doubts.extend(head.doubt.iter().map(|(kind, words)| (kind.as_str(), words.clone())));
         let mut shapes;
         if let Some(members) = found.json.members.take() {
             (layout.names, shapes) = members.into_iter().unzip();
@@ -364,7 +364,7 @@ impl Scan<'_> {
         &self,
         layout: &TextLayout,
         shapes: &[Shape],
-        doubts: &mut Vec<(&'static str, String)>,
+        doubts: &mut Vec<(&str, String)>,
     ) -> Option<bool> {
         let Some(dialect) = layout.dialect else { return Some(false) };
         if self.table.decimal_comma.is_some() {

@@ -22,6 +22,7 @@ use crate::piece::Unit;
 const TRIED_LINES: usize = 16;
 
 /// A file's form, and its stretches.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct Stretches {
     /// Its names are those of the header, and its decimal mark is not yet known.
     pub layout: TextLayout,

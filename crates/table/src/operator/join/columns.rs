@@ -30,7 +30,7 @@ enum Origin {
 /// The columns of a join's result, and which side each comes from.
 #[derive(Serialize, Deserialize)]
 pub struct JoinColumns {
-    how: How,
+    pub how: How,
     pub schema: TableSchema,
     origins: Vec<Origin>,
 }

@@ -48,7 +48,7 @@ impl FromStr for How {
 }
 
 /// How two tables are merged.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct MergeOptions {
     /// Each key's column on the left, and on the right. One that has the same name appears once.

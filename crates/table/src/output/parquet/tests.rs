@@ -14,6 +14,12 @@ use super::{Column, ParquetPart, Stash, hybrid};
 use crate::Compression;
 use crate::random_columns::nested;
 
+impl crate::storage::NewFile for std::fs::File {
+    fn finish(self: Box<Self>) -> std::io::Result<u64> {
+        Ok(self.metadata()?.len())
+    }
+}
+
 fn random_batch(random: &mut fastrand::Rng) -> RecordBatch {
     let rows = random.choice([1, 7, 505, 3000, 170_000]).unwrap();
     let (distinct, nulls) = (

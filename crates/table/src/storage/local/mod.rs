@@ -1,7 +1,10 @@
 //! The file systems that this machine has mounted. For a job, every worker must have the same ones.
 
 mod commit;
+mod gathering;
+mod hidden;
 mod new_file;
+mod target;
 
 use std::ffi::OsString;
 use std::fs::{File, Metadata};
@@ -10,9 +13,13 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use self::commit::HiddenFolder;
+use self::commit::LocalCommit;
 use self::new_file::WrittenBehind;
-use super::interface::{Commit, Entry, NewFile, OpenFile, OutputRules, Storage, Version};
+use self::target::refreshed;
+use super::StorageCall;
+use super::interface::{
+    Commit, Entry, NewFile, OpenFile, OutputPlace, OutputRules, Storage, Version,
+};
 use crate::error::unreadable;
 use crate::{ErrorKind, Result};
 
@@ -24,7 +31,12 @@ fn version(found: &Metadata) -> Version {
 
 impl Storage for Local {
     fn stat(&self, path: &Path) -> io::Result<Entry> {
-        let found = path.metadata()?;
+        let found = StorageCall::make("find", path, || {
+            let cached = refreshed(path, Path::metadata)?;
+            // NFS asks its server only as a file is opened, and may otherwise be a minute behind.
+            let opened = cached.is_file().then(|| File::open(path)?.metadata());
+            io::Result::Ok(opened.and_then(Result::ok).unwrap_or(cached))
+        })?;
         Ok(if found.is_file() {
             Entry::File(version(&found))
         } else if found.is_dir() {
@@ -35,24 +47,28 @@ impl Storage for Local {
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<OsString>> {
-        folder.read_dir()?.map(|entry| Ok(entry?.file_name())).collect()
+        target::list(folder)
     }
 
     fn glob(&self, pattern: &str) -> Result<Vec<PathBuf>> {
         // Folders that exist are taken as they are, even with brackets in their names.
-        let existing = Path::new(pattern).ancestors().find(|above| above.is_dir());
+        let existing = Path::new(pattern)
+            .ancestors()
+            .find(|above| StorageCall::make("find", *above, || above.is_dir()));
         let folder = existing.and_then(Path::to_str).unwrap_or("");
         let escaped = glob::Pattern::escape(folder) + &pattern[folder.len()..];
         let options =
             glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-        let matches = glob::glob_with(&escaped, options).map_err(|error| {
+        let mut matches = glob::glob_with(&escaped, options).map_err(|error| {
             ErrorKind::InputMissing.at(Path::new(pattern), format!("is not a valid glob: {error}"))
         })?;
+        let matches =
+            std::iter::from_fn(|| StorageCall::make("list", Path::new(pattern), || matches.next()));
         matches.map(|path| path.map_err(|error| unreadable(error.path(), error.error()))).collect()
     }
 
     fn is_link(&self, path: &Path) -> bool {
-        path.is_symlink()
+        StorageCall::make("find", path, || path.is_symlink())
     }
 
     fn absolute(&self, path: &Path) -> io::Result<PathBuf> {
@@ -60,54 +76,69 @@ impl Storage for Local {
     }
 
     fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
-        path.canonicalize()
+        StorageCall::make("find", path, || path.canonicalize())
     }
 
     fn open(&self, path: &Path, wanted: &Version) -> io::Result<Arc<dyn OpenFile>> {
-        let file = File::open(path)?;
-        if version(&file.metadata()?) != *wanted {
-            return Err(io::Error::other("it has changed since the job was planned"));
-        }
-        Ok(Arc::new(file))
+        let file = StorageCall::make("open", path, || {
+            let file = File::open(path)?;
+            if version(&file.metadata()?) != *wanted {
+                return Err(io::Error::other("it has changed since the job was planned"));
+            }
+            Ok(file)
+        })?;
+        Ok(Arc::new(InputFile { file, path: path.into() }))
     }
 
     fn create(&self, path: &Path) -> io::Result<Box<dyn NewFile>> {
-        Ok(Box::new(WrittenBehind::new(File::create_new(path)?)))
+        Ok(Box::new(WrittenBehind::create(path)?))
     }
 
     fn temporary_file(&self, folder: &Path) -> io::Result<File> {
-        tempfile::tempfile_in(folder)
+        StorageCall::make("write", folder, || tempfile::tempfile_in(folder))
     }
 
     fn begin_output(&self, target: &Path, rules: OutputRules<'_>) -> Result<Box<dyn Commit>> {
-        Ok(Box::new(HiddenFolder::begin(target, rules)?))
+        Ok(Box::new(LocalCommit::begin(target, rules)?))
     }
 
     fn check_attempts(&self, attempts: &Path) -> Result<()> {
-        rustix::fs::access(attempts, rustix::fs::Access::WRITE_OK).map_err(|error| {
-            let what = format!(
-                "cannot be written ({error}); the output must be on a file system that all workers share"
-            );
-            // The user knows the output's parent, and nothing of the hidden folder in it.
-            ErrorKind::Output.at(attempts.ancestors().nth(2).unwrap_or(attempts), what)
-        })
+        commit::check_attempts(attempts)
     }
 
-    fn discard_attempts(&self, attempts: &Path) {
-        if let Some(hidden) = attempts.parent() {
-            commit::discard(hidden);
-        }
+    fn take_over_output(
+        &self,
+        place: &OutputPlace,
+        fence: u64,
+        is_part: fn(&Path) -> bool,
+    ) -> Result<Box<dyn Commit>> {
+        Ok(Box::new(LocalCommit::take_over(place, fence, is_part)?))
+    }
+
+    fn attempts_of(&self, place: &OutputPlace) -> PathBuf {
+        hidden::Hidden(place.folder.clone()).attempts()
+    }
+
+    fn discard_output(&self, place: &OutputPlace) {
+        commit::discard(place);
+    }
+
+    fn release_output(&self, place: &OutputPlace) {
+        commit::release(place);
+    }
+
+    fn result_stamp(&self, target: &Path) -> Option<String> {
+        gathering::stamp_of(target)
     }
 }
 
-impl OpenFile for File {
+struct InputFile {
+    file: File,
+    path: Arc<Path>,
+}
+
+impl OpenFile for InputFile {
     fn read_at(&self, into: &mut [u8], offset: u64) -> io::Result<usize> {
-        FileExt::read_at(self, into, offset)
-    }
-}
-
-impl NewFile for File {
-    fn finish(self: Box<Self>) -> io::Result<()> {
-        self.sync_data()
+        StorageCall::make("read", self.path.clone(), || self.file.read_at(into, offset))
     }
 }

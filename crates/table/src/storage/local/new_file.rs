@@ -3,9 +3,12 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::num::NonZero;
+use std::path::Path;
+use std::sync::Arc;
 
 use rustix::fs::{Advice, fadvise};
 
+use crate::storage::StorageCall;
 use crate::storage::interface::NewFile;
 
 /// The disk is told to start on each stretch of this size.
@@ -15,25 +18,29 @@ const STRETCH_BYTES: u64 = 4 << 20;
 /// for all of it.
 pub struct WrittenBehind {
     file: File,
+    path: Arc<Path>,
     written: u64,
     /// What the disk has been told of.
     started: u64,
 }
 
 impl WrittenBehind {
-    pub fn new(file: File) -> Self {
-        Self { file, written: 0, started: 0 }
+    /// Fails if there is such a file already.
+    pub fn create(path: &Path) -> io::Result<Self> {
+        let file = StorageCall::make("create", path, || File::create_new(path))?;
+        Ok(Self { file, path: path.into(), written: 0, started: 0 })
     }
 }
 
 impl Write for WrittenBehind {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let len = self.file.write(bytes)?;
+        let len = StorageCall::make("write", self.path.clone(), || self.file.write(bytes))?;
         self.written += len as u64;
         if let Some(due) = NonZero::new(self.written - self.written % STRETCH_BYTES - self.started)
         {
             // This advice starts the writing of dirty pages, and does not wait for it.
-            _ = fadvise(&self.file, self.started, Some(due), Advice::DontNeed);
+            let advise = || fadvise(&self.file, self.started, Some(due), Advice::DontNeed);
+            _ = StorageCall::make("write", self.path.clone(), advise);
             self.started += due.get();
         }
         Ok(len)
@@ -45,7 +52,8 @@ impl Write for WrittenBehind {
 }
 
 impl NewFile for WrittenBehind {
-    fn finish(self: Box<Self>) -> io::Result<()> {
-        self.file.sync_data()
+    fn finish(self: Box<Self>) -> io::Result<u64> {
+        let Self { file, path, written, .. } = *self;
+        StorageCall::make("sync", path, move || file.sync_data().map(|()| written))
     }
 }

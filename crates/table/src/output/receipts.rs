@@ -1,0 +1,232 @@
+//! The receipts that workers leave beside their parts, from which a job can go on after any crash.
+//!
+//! Each attempt at a task has a file, to which it adds an entry once a part is safe on disk. A part's
+//! bytes depend on the plan alone, so any whole attempt will do. The file is not synced: an entry that
+//! is lost only has its part written again.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::names::{PART, RECEIPTS, attempt_name, receipts_name};
+use crate::storage::{self, Entry, NewFile, StoredFile};
+use crate::{Counts, Error, ErrorKind, Result};
+
+/// What is known of a part that is safe on disk.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct FinishedPart {
+    pub attempt: u64,
+    pub rows: u64,
+    /// The size of its file.
+    pub bytes: u64,
+    /// The rows that it was made from.
+    pub counts: Counts,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Receipt {
+    Part {
+        partition: u32,
+        part: FinishedPart,
+        /// In a broadcast merge, a bit for each row of the small side that has found a partner.
+        matched: Bytes,
+    },
+    /// The counts of a broadcast merge's small side.
+    Tally(Counts),
+}
+
+/// One attempt's file of receipts, which its first entry makes.
+#[doc(hidden)]
+pub struct Receipts {
+    pub(super) attempt: u64,
+    path: PathBuf,
+    file: Mutex<Option<Box<dyn NewFile>>>,
+}
+
+impl Receipts {
+    /// For a new attempt. Its number is random, since a folder may outlive any count of attempts.
+    pub(super) fn new(attempts: &Path, plan_id: u64) -> Self {
+        let attempt = fastrand::u64(..);
+        let path = attempts.join(format!("{}{attempt}", receipts_name(plan_id)));
+        Self { attempt, path, file: Mutex::default() }
+    }
+
+    pub fn attempt(&self) -> u64 {
+        self.attempt
+    }
+
+    pub fn add_tally(&self, counts: Counts) -> Result<()> {
+        self.add(&Receipt::Tally(counts))
+    }
+
+    /// An entry is its length and its checksum, in four bytes each, and then the receipt.
+    pub(super) fn add(&self, receipt: &Receipt) -> Result<()> {
+        let body = rmp_serde::to_vec(receipt).map_err(Error::internal)?;
+        let [len, checksum] = [body.len() as u32, crc32fast::hash(&body)].map(u32::to_le_bytes);
+        let storage = storage::of(&self.path)?;
+        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut append = || {
+            let file = match &mut *file {
+                Some(file) => file,
+                None => file.insert(storage.create(&self.path)?),
+            };
+            file.write_all(&[&len, &checksum, &body[..]].concat())?;
+            file.flush()
+        };
+        append().map_err(|error| {
+            ErrorKind::Output.at(&self.path, format!("cannot be written: {error}"))
+        })
+    }
+}
+
+fn next_entry(file: &mut impl Read) -> Option<Receipt> {
+    let mut head = [[0; 4]; 2];
+    file.read_exact(head.as_flattened_mut()).ok()?;
+    let [len, checksum] = head.map(u32::from_le_bytes);
+    let mut body = Vec::new();
+    file.take(len.into()).read_to_end(&mut body).ok()?;
+    let is_whole = body.len() == len as usize && crc32fast::hash(&body) == checksum;
+    rmp_serde::from_slice(&body).ok().filter(|_| is_whole)
+}
+
+/// All receipts of a plan. Each file counts up to its first torn entry.
+pub(crate) fn read(attempts: &Path, plan_id: u64) -> impl Iterator<Item = Receipt> {
+    let own = receipts_name(plan_id);
+    let names = storage::names_in(attempts).filter(move |name| name.starts_with(&own));
+    let files = names.filter_map(|name| StoredFile::find(&attempts.join(name)).ok()?.open().ok());
+    files.flat_map(|file| {
+        let mut file = file.buffered();
+        std::iter::from_fn(move || next_entry(&mut file))
+    })
+}
+
+/// Whether any part in a folder of attempts has been finished. One that cannot be listed may have some.
+pub(super) fn has_parts(attempts: &Path) -> bool {
+    storage::of(attempts).is_ok_and(|storage| match storage.list(attempts) {
+        Ok(names) => names.iter().any(|name| name.to_string_lossy().starts_with(RECEIPTS)),
+        Err(error) => error.kind() != std::io::ErrorKind::NotFound,
+    })
+}
+
+/// What the receipts of a plan say has been done.
+#[doc(hidden)]
+#[derive(Default)]
+pub struct Finished {
+    /// By partition.
+    pub parts: BTreeMap<u32, FinishedPart>,
+    pub tally: Option<Counts>,
+    /// The partitions whose files do not fit their receipts, each with what is wrong.
+    pub damaged: BTreeMap<u32, String>,
+    plan_id: u64,
+}
+
+impl Finished {
+    /// Checks each part against its receipt. `path_of` finds an attempt at a partition.
+    pub(super) fn read(
+        attempts: &Path,
+        plan_id: u64,
+        path_of: impl Fn(u32, u64) -> PathBuf,
+    ) -> Self {
+        let mut finished = Self { plan_id, ..Self::default() };
+        for receipt in read(attempts, plan_id) {
+            match receipt {
+                // One that has missed a part's receipt has found too many rows unmatched.
+                Receipt::Tally(counts) => {
+                    finished.tally = finished
+                        .tally
+                        .into_iter()
+                        .chain([counts])
+                        .min_by_key(|tally| tally.unmatched);
+                }
+                Receipt::Part { partition, .. } if finished.parts.contains_key(&partition) => {}
+                Receipt::Part { partition, part, .. } => {
+                    let path = path_of(partition, part.attempt);
+                    if let Err(fault) = check(&path, part.bytes) {
+                        finished.damaged.insert(partition, format!("{} {fault}", path.display()));
+                    } else {
+                        finished.parts.insert(partition, part);
+                        finished.damaged.remove(&partition);
+                    }
+                }
+            }
+        }
+        finished
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.parts.values().map(|part| part.rows).fold(0, u64::saturating_add)
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.parts.values().map(|part| part.counts).chain(self.tally).sum()
+    }
+
+    /// Whether a file among the attempts is a receipt of another plan.
+    pub(super) fn is_of_another_plan(&self, name: &str) -> bool {
+        name.starts_with(RECEIPTS) && !name.starts_with(&receipts_name(self.plan_id))
+    }
+
+    /// Whether a file among the attempts is a part that does not count.
+    pub(super) fn is_spare_part(&self, name: &str) -> bool {
+        let Some(rest) = name.strip_prefix(PART) else { return false };
+        let partition = rest.split('.').next().and_then(|number| number.parse().ok());
+        partition.is_none_or(|partition| {
+            self.parts
+                .get(&partition)
+                .is_none_or(|part| attempt_name(partition, part.attempt) != name)
+        })
+    }
+}
+
+fn check(path: &Path, bytes: u64) -> Result<(), String> {
+    match storage::stat(path) {
+        Ok(Entry::File(found)) if found.len == bytes => Ok(()),
+        Ok(Entry::File(found)) => {
+            Err(format!("has {} bytes, and its receipt says {bytes}", found.len))
+        }
+        _ => Err("has a receipt, and is not there".to_owned()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_whole_entries_of_whole_parts_of_the_plan_count() {
+        let folder = tempfile::tempdir().unwrap();
+        let folder = folder.path();
+        let receipts = Receipts::new(folder, 7);
+        for (partition, content) in [(0, "four"), (1, "cut"), (2, "four")] {
+            std::fs::write(folder.join(attempt_name(partition, receipts.attempt)), content)
+                .unwrap();
+            let part = FinishedPart {
+                attempt: receipts.attempt,
+                rows: 1,
+                bytes: 4,
+                counts: Counts::default(),
+            };
+            receipts.add(&Receipt::Part { partition, part, matched: Bytes::new() }).unwrap();
+        }
+        let path_of = |partition, attempt| folder.join(attempt_name(partition, attempt));
+        let found =
+            |plan_id| Vec::from_iter(Finished::read(folder, plan_id, path_of).parts.into_keys());
+        assert_eq!((found(7), found(8)), (vec![0, 2], vec![]));
+        assert!(Finished::read(folder, 7, path_of).damaged[&1].contains("has 3 bytes"));
+
+        let whole = std::fs::read(&receipts.path).unwrap();
+        for place in whole.len() * 2 / 3..whole.len() {
+            let mut flipped = whole.clone();
+            flipped[place] ^= 0x80;
+            for damaged in [&whole[..place], &flipped] {
+                std::fs::write(&receipts.path, damaged).unwrap();
+                assert_eq!(found(7), [0]);
+            }
+        }
+    }
+}
