@@ -279,6 +279,44 @@ def files(data: Path, runs: int) -> list[Row]:
     ]
 
 
+def arranged(data: Path, runs: int) -> list[Row]:
+    out, lineitem = data / "out", data / "lineitem"
+    scan, snappy = partial(pl.scan_parquet, lineitem), {"compression": "snappy"}
+    rows = f"'{lineitem}/*.parquet'"
+
+    def ours(*flags: object) -> Callable[[], object]:
+        return partial(overhand, "shuffle", lineitem, *flags, "--output", out, *CLUSTER)
+
+    by_day = pl.PartitionBy(out, key="l_shipdate", include_key=False)
+    works = {
+        "lake": ours("--partition-by", "l_shipdate"),
+        "Polars lake": lambda: scan().sink_parquet(by_day, mkdir=True, **snappy),
+        "random": ours("--random", "--seed", 1),
+        "DuckDB random": partial(
+            duckdb.sql, f"copy (from {rows} order by random()) to '{out}/0.parquet'"
+        ),
+        "distinct": ours("--on", "l_orderkey", "--distinct"),
+        "Polars distinct": lambda: (
+            scan().unique("l_orderkey", keep="first").sink_parquet(out / "0.parquet", **snappy)
+        ),
+        "DuckDB distinct": partial(
+            duckdb.sql, f"copy (select distinct on (l_orderkey) * from {rows}) to '{out}/0.parquet'"
+        ),
+    }
+    take_turns(runs, {name: partial(timed, out, work) for name, work in works.items()})
+    return [
+        row("Lineitem into a folder for each day", "seconds", "lake", ["Polars lake"], 2),
+        row("Lineitem in a random order", "seconds", "random", ["DuckDB random"], 1 / 0.7),
+        row(
+            "Lineitem's first row of each order",
+            "seconds",
+            "distinct",
+            ["Polars distinct", "DuckDB distinct"],
+            1,
+        ),
+    ]
+
+
 def shapes(data: Path, runs: int) -> list[Row]:
     out, text = data / "out", data / "lineitem.csv"
     if not text.exists():
@@ -339,7 +377,13 @@ def print_beside_earlier() -> None:
 
 def main() -> None:
     global earlier
-    groups = {"comm": comm, "memory": memory, "files": files, "shapes": shapes}
+    groups = {
+        "comm": comm,
+        "memory": memory,
+        "files": files,
+        "arranged": arranged,
+        "shapes": shapes,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--runs", type=int, default=4, help="the comm rows have 9")

@@ -5,7 +5,7 @@ use std::io::Write;
 use clap::{CommandFactory, Parser, Subcommand};
 use overhand_client::Error;
 
-use crate::{cluster, doctor, follow, head, job, output, overview, status};
+use crate::{cluster, doctor, follow, head, output, overview, status, tables};
 
 /// Shuffles large tables across a cluster, over UCX or TCP
 #[derive(Parser)]
@@ -38,21 +38,21 @@ pub enum Command {
         after_help = "Examples:\n  overhand worker --scheduler-file cluster.json\n  overhand worker ucx://10.0.0.1:8786 --devices 0,1 --memory-limit 32GiB"
     )]
     Worker(overhand_worker::WorkerArgs),
-    /// Repartition a table, so that rows with equal keys share a file
+    /// Repartition a table: by keys, at random, into folders, or into files of a size
     #[command(
-        after_help = "Examples:\n  overhand shuffle events/ --on user_id --output by-user\n  overhand shuffle sales.csv --on shop,day --types zip:string --explain"
+        after_help = "Examples:\n  overhand shuffle events/ --on user_id --output by-user\n  overhand shuffle sales.csv --on shop,day --types zip:string --explain\n  overhand shuffle crawl/ --on sha --distinct --random --output corpus\n  overhand shuffle events/ --partition-by day --sort-by ts --output lake"
     )]
-    Shuffle(job::ShuffleArgs),
+    Shuffle(tables::ShuffleArgs),
     /// Join two tables on their keys
     #[command(
         after_help = "Each reading flag also has a form for one side, such as --left-delimiter or --right-encoding.\n\nExamples:\n  overhand merge lineitem/ orders/ --left-on l_orderkey --right-on o_orderkey --output joined\n  overhand merge sales.csv shops.csv --on shop --right-skip-footer 1 --output joined"
     )]
-    Merge(job::MergeArgs),
+    Merge(tables::MergeArgs),
     /// Sort a table, so that the parts in order are the whole result in order
     #[command(
         after_help = "Example:\n  overhand sort 'logs/*.jsonl.gz' --by day:desc,host --output sorted"
     )]
-    Sort(job::SortArgs),
+    Sort(tables::SortArgs),
     /// Print the first rows of a file, a folder or a glob
     #[command(after_help = "Example:\n  overhand head export.csv -n 5 --null NA")]
     Head(head::HeadArgs),

@@ -1,10 +1,10 @@
 //! `--explain`: what a job would do, in words.
 
-use overhand_client::{Error, Format};
+use overhand_client::Error;
 use overhand_job::course::{blow_up_warning, in_words};
 use overhand_job::request::table_failure;
 use overhand_process::format_bytes;
-use overhand_table::{Explanation, Query, for_samples};
+use overhand_table::{Explanation, Work, for_samples};
 
 use crate::output::{Report, count, table};
 
@@ -17,14 +17,14 @@ struct Json<'a> {
     estimated_rows: Option<u64>,
 }
 
-pub async fn run(query: Query, partitions: Option<u32>, format: Format) -> Result<Report, Error> {
+pub async fn run(work: Work) -> Result<Report, Error> {
     let explain = move || {
-        let planned = query.clone().plan(partitions, format)?;
+        let planned = work.plan()?;
         let explained = planned.explain()?;
         // The skew has read the same keys, so this can only fail for want of memory.
         let estimate = planned.estimate_merge(&for_samples()).ok().flatten();
         if let Some(warning) =
-            estimate.as_ref().and_then(|estimate| blow_up_warning(&query, &planned, estimate))
+            estimate.as_ref().and_then(|estimate| blow_up_warning(&work.query, &planned, estimate))
         {
             tracing::warn!("{warning}");
         }

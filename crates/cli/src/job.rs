@@ -1,14 +1,14 @@
-//! The table jobs: their flags, and their start on a cluster.
+//! The flags that all table jobs have, and the start of such a job on a cluster.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use overhand_client::{
-    Client, Compression, Engine, Error, Following, Format, How, KeepShards, MergeOptions, Output,
+    Client, Compression, Engine, Error, Following, Format, KeepShards, Output, RowGroupSize,
     TableJob, check_job_name,
 };
-use overhand_process::parse_duration;
-use overhand_table::Query;
+use overhand_process::{parse_bytes, parse_duration};
+use overhand_table::Work;
 use overhand_table::limits::MAX_PARTITIONS;
 
 use crate::cluster::ClusterArgs;
@@ -17,87 +17,8 @@ use crate::local::LocalArgs;
 use crate::output::{Report, USAGE};
 use crate::reading::ReadArgs;
 use crate::report::Recorder;
-use crate::sides::SideArgs;
 use crate::signal::{NOTHING_WRITTEN, on_signal_say};
 
-#[derive(clap::Args)]
-struct Inputs {
-    /// Files, folders or globs, of Parquet, Arrow, CSV, TSV or JSON Lines
-    #[arg(required = true, value_name = "INPUT")]
-    paths: Vec<PathBuf>,
-    /// Read only these columns, in this order, and the keys
-    #[arg(long, value_name = "COL[,COL]", value_delimiter = ',')]
-    columns: Option<Vec<String>>,
-}
-
-#[derive(clap::Args)]
-pub struct ShuffleArgs {
-    #[command(flatten)]
-    inputs: Inputs,
-    /// The key columns
-    #[arg(long, required = true, value_name = "K[,K]", value_delimiter = ',')]
-    on: Vec<String>,
-    #[command(flatten)]
-    pub job: JobArgs,
-}
-
-#[derive(clap::Args)]
-pub struct MergeArgs {
-    /// A file, folder or glob, of Parquet, Arrow, CSV, TSV or JSON Lines
-    left: PathBuf,
-    /// The same
-    right: PathBuf,
-    /// The key columns, which both sides have; they appear once in the result
-    #[arg(long, value_name = "K[,K]", value_delimiter = ',', required_unless_present = "left_on", conflicts_with_all = ["left_on", "right_on"])]
-    on: Vec<String>,
-    /// The left side's key columns
-    #[arg(long, value_name = "K[,K]", value_delimiter = ',', requires = "right_on")]
-    left_on: Vec<String>,
-    /// The right side's key columns
-    #[arg(long, value_name = "K[,K]", value_delimiter = ',', requires = "left_on")]
-    right_on: Vec<String>,
-    /// Read only these columns of the left side, and its keys
-    #[arg(long, value_name = "COL[,COL]", value_delimiter = ',')]
-    left_columns: Option<Vec<String>>,
-    /// Read only these columns of the right side, and its keys
-    #[arg(long, value_name = "COL[,COL]", value_delimiter = ',')]
-    right_columns: Option<Vec<String>>,
-    /// inner, left, right or outer
-    #[arg(long, default_value = "inner")]
-    how: How,
-    /// What to add to other names that both sides have
-    #[arg(long, value_name = "LEFT,RIGHT", default_value = "_left,_right", value_parser = parse_suffixes, allow_hyphen_values = true)]
-    suffixes: [String; 2],
-    /// key: parts by key, rows in order. any: neither, so that a small side can be broadcast
-    #[arg(long, default_value = "key", value_parser = ["key", "any"])]
-    layout: String,
-    /// Stop, and write nothing, once the result has more rows than this
-    #[arg(long, value_name = "N")]
-    max_rows: Option<u64>,
-    #[command(flatten)]
-    sides: SideArgs,
-    #[command(flatten)]
-    pub job: JobArgs,
-}
-
-fn parse_suffixes(text: &str) -> Result<[String; 2], &'static str> {
-    Vec::from_iter(text.split(',').map(str::to_owned))
-        .try_into()
-        .map_err(|_| "expected two, such as _left,_right")
-}
-
-#[derive(clap::Args)]
-pub struct SortArgs {
-    #[command(flatten)]
-    inputs: Inputs,
-    /// The columns to sort by; nulls come last, and equal rows keep their order
-    #[arg(long, required = true, alias = "on", value_name = "K[:desc][,K]", value_delimiter = ',')]
-    by: Vec<String>,
-    #[command(flatten)]
-    pub job: JobArgs,
-}
-
-/// The flags that all table jobs have.
 #[derive(clap::Args)]
 pub struct JobArgs {
     /// The folder to make; it appears whole or not at all
@@ -109,12 +30,21 @@ pub struct JobArgs {
     /// How many files to write [default: a power of two, for about 128 MiB of input each]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_PARTITIONS)))]
     partitions: Option<u32>,
+    /// Write files of about this size, such as 256MiB; a shuffle with no other flag only compacts
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    file_size: Option<u64>,
+    /// A number of rows, or a size with a unit [default: 524288 rows or 32MiB]
+    #[arg(long, value_name = "ROWS|SIZE", value_parser = parse_row_group_size)]
+    row_group_size: Option<RowGroupSize>,
     /// parquet or arrow
     #[arg(long, default_value = "parquet")]
     format: Format,
     /// snappy, zstd, lz4 or none [default: snappy for parquet, none for arrow]
     #[arg(long, value_name = "CODEC")]
     compression: Option<Compression>,
+    /// zstd's level, from 1 to 22 [default: 1 for parquet, 3 for arrow]
+    #[arg(long, value_name = "N")]
+    compression_level: Option<i32>,
     /// Replace an earlier result, once the new one is complete
     #[arg(long)]
     overwrite: bool,
@@ -149,20 +79,29 @@ pub struct JobArgs {
     #[arg(long, value_name = "LANE[,LANE]", value_delimiter = ',', help_heading = "Cluster")]
     require_lanes: Vec<String>,
     #[command(flatten)]
-    reading: ReadArgs,
+    pub reading: ReadArgs,
     #[command(flatten)]
     cluster: ClusterArgs,
     #[command(flatten)]
     local: LocalArgs,
 }
 
+fn parse_row_group_size(text: &str) -> Result<RowGroupSize, &'static str> {
+    let size = match text.parse::<f64>() {
+        Ok(_) => parse_bytes(text).map(RowGroupSize::Rows),
+        Err(_) => parse_bytes(text).map(RowGroupSize::Bytes),
+    };
+    size.map_err(|_| "expected a number of rows, or a size such as 64MiB")
+}
+
 impl JobArgs {
-    fn output(&self) -> Result<Output, Error> {
-        self.format.compression(self.compression).map_err(|error| Error::new(USAGE, error))?;
+    pub fn output(&self) -> Output {
         let mut output = Output::new(self.output.clone().unwrap_or_default());
         (output.partitions, output.format) = (self.partitions, self.format);
         (output.compression, output.overwrite) = (self.compression, self.overwrite);
-        Ok(output)
+        (output.file_bytes, output.row_group_size) = (self.file_size, self.row_group_size);
+        output.compression_level = self.compression_level;
+        output
     }
 
     fn engine(&self) -> Engine {
@@ -183,20 +122,25 @@ impl JobArgs {
             .await
     }
 
-    async fn run(&self, query: Query, max_rows: Option<u64>) -> Result<Report, Error> {
-        let output = self.output()?;
+    pub async fn run(
+        &self,
+        work: Work,
+        output: Output,
+        max_rows: Option<u64>,
+    ) -> Result<Report, Error> {
+        work.check().map_err(|error| Error::new(USAGE, error))?;
         if self.explain {
-            return crate::explain::run(query, self.partitions, self.format).await;
+            return crate::explain::run(work).await;
         }
         if !self.detach {
             let recorder = self.report.as_deref().map(Recorder::new).transpose()?;
-            return follow(self.start(query, output, max_rows), recorder).await;
+            return follow(self.start(work, output, max_rows), recorder).await;
         }
         if !self.cluster.names_a_cluster()? {
             let what = "--detach needs a cluster that outlives this command; name one with --scheduler or --scheduler-file";
             return Err(Error::new(USAGE, what));
         }
-        let ticket = self.start(query, output, max_rows).await?.1.ticket();
+        let ticket = self.start(work, output, max_rows).await?.1.ticket();
         if !ticket.is_detached {
             tracing::warn!(
                 "job {} was not detached, so it still ends with its own client",
@@ -210,11 +154,11 @@ impl JobArgs {
 
     async fn start(
         &self,
-        query: Query,
+        work: Work,
         output: Output,
         max_rows: Option<u64>,
     ) -> Result<(Client, Following), Error> {
-        let mut job = TableJob::within(query, output, self.io_timeout)
+        let mut job = TableJob::within(work, output, self.io_timeout)
             .await?
             .wait_for_workers(self.wait_for_workers, self.wait_timeout)
             .require_lanes(&self.require_lanes)
@@ -237,33 +181,4 @@ impl JobArgs {
         let job = client.start_table_job(job, self.detach).await?;
         Ok((client, job))
     }
-}
-
-pub async fn shuffle(ShuffleArgs { inputs, on, job }: ShuffleArgs) -> Result<Report, Error> {
-    job.run(Query::Shuffle(job.reading.table(&inputs.paths, inputs.columns), on), None).await
-}
-
-pub async fn merge(args: MergeArgs) -> Result<Report, Error> {
-    if args.left_on.len() != args.right_on.len() {
-        return Err(Error::new(USAGE, "--left-on and --right-on must name as many columns"));
-    }
-    let mut options = MergeOptions::on(&args.on);
-    options.on.extend(args.left_on.into_iter().zip(args.right_on));
-    (options.how, options.suffixes, options.any_layout) =
-        (args.how, args.suffixes, args.layout == "any");
-    let [left, right] = &*args.sides.0;
-    let sides = [
-        left.table(&[args.left], args.left_columns),
-        right.table(&[args.right], args.right_columns),
-    ];
-    args.job.run(Query::Merge(Box::new(sides), options), args.max_rows).await
-}
-
-pub async fn sort(SortArgs { inputs, by, job }: SortArgs) -> Result<Report, Error> {
-    let by = by.iter().map(|key| match key.rsplit_once(':') {
-        Some((column, order)) if order.eq_ignore_ascii_case("desc") => (column.to_owned(), true),
-        Some((column, order)) if order.eq_ignore_ascii_case("asc") => (column.to_owned(), false),
-        _ => (key.clone(), false),
-    });
-    job.run(Query::Sort(job.reading.table(&inputs.paths, inputs.columns), by.collect()), None).await
 }

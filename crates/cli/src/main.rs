@@ -20,6 +20,7 @@ mod sides;
 mod signal;
 mod status;
 mod summary;
+mod tables;
 
 use std::sync::atomic::Ordering;
 
@@ -39,9 +40,9 @@ fn main() -> anyhow::Result<()> {
         Command::Worker(args) => {
             overhand_process::serve(args.run(overhand_worker::Functions::new()))
         }
-        Command::Shuffle(args) => client(args.job.json, job::shuffle(args)),
-        Command::Merge(args) => client(args.job.json, job::merge(args)),
-        Command::Sort(args) => client(args.job.json, job::sort(args)),
+        Command::Shuffle(args) => client(args.job.json, tables::shuffle(args)),
+        Command::Merge(args) => client(args.job.json, tables::merge(args)),
+        Command::Sort(args) => client(args.job.json, tables::sort(args)),
         Command::Transfers(args) => client(args.json, status::transfers(args)),
         Command::Head(args) => client(args.json, head::run(args)),
         Command::Wait(args) => client(args.cluster.json, follow::wait(args)),

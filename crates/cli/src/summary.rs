@@ -20,7 +20,14 @@ pub fn describe(summary: &Summary, kind: &str) -> Vec<String> {
         format!(
             "{verb} {} into {} in {}",
             count(*rows, "row"),
-            count(summary.partitions as u64, "partition"),
+            match summary.folders {
+                Some(folders) => format!(
+                    "{} of {}",
+                    count(summary.partitions as u64, "file"),
+                    count(folders as u64, "folder")
+                ),
+                None => count(summary.partitions as u64, "partition"),
+            },
             summary.output.display()
         ),
         format!(
@@ -61,6 +68,10 @@ pub fn describe(summary: &Summary, kind: &str) -> Vec<String> {
             )
         }));
     }
+    lines.extend(
+        summary.duplicates_dropped.map(|rows| format!("  dropped    {}", count(rows, "duplicate"))),
+    );
+    lines.extend(summary.seed.map(|seed| format!("  seed       {seed}")));
     if let Some(file) = &summary.bad_rows_file {
         let rows = count(summary.bad_rows, "bad row");
         lines.push(format!("  left out   {rows}, saved in {}", file.display()));

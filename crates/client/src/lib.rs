@@ -47,6 +47,7 @@ mod table;
 mod table_run;
 mod tasks;
 mod transfers;
+mod wishes;
 
 pub use bytes::Bytes;
 pub use client::Client;
@@ -62,16 +63,17 @@ pub use overhand_protocol::{
 };
 pub use overhand_rt::block_on;
 pub use overhand_table::{
-    Compression, Engine, Format, How, InputFormat, MergeOptions, Quotes, Table,
+    Compression, Engine, Format, How, InputFormat, MergeOptions, Quotes, RowGroupSize, Table,
 };
 pub use remote::Remote;
 pub use summary::{CpuPath, Fallback, SideCounts, Summary};
+pub use table::TableJob;
 #[doc(hidden)]
 pub use table::check_job_name;
-pub use table::{Output, SortKey, TableJob};
 #[doc(hidden)]
 pub use table_run::Following;
 pub use transfers::Transfer;
+pub use wishes::{Output, ShuffleOptions, SortKey};
 
 /// A result with this crate's error.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

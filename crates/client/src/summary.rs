@@ -30,6 +30,15 @@ pub struct Summary {
     /// The file beside the output that holds those rows, if there are any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bad_rows_file: Option<PathBuf>,
+    /// The rows that were left out because an earlier one had their key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub duplicates_dropped: Option<u64>,
+    /// That of a random order.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seed: Option<u64>,
+    /// The folders of a lake that were written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub folders: Option<usize>,
     /// The parts written.
     pub partitions: usize,
     /// Those of them that were finished before a crash or a restart, and were not written again.
@@ -122,8 +131,10 @@ impl Summary {
         let JobStatus { id, state, phases, workers, gpus, workers_lost, mut traffic, .. } =
             view.status;
         let Committed { output, counts, bad_rows, .. } = committed;
-        let mut phases =
-            BTreeMap::from_iter(phases.into_iter().map(|phase| (phase.name, phase.seconds)));
+        let (of_rounds, mut phases) = (phases, BTreeMap::new());
+        for phase in of_rounds {
+            *phases.entry(phase.name).or_default() += phase.seconds;
+        }
         phases.insert("plan".to_owned(), ending.plan_seconds);
         phases.insert("commit".to_owned(), ending.commit_seconds);
         if traffic.transports.is_empty() {
@@ -144,6 +155,9 @@ impl Summary {
             job: id,
             state,
             rows: committed.rows,
+            duplicates_dropped: committed.duplicates_dropped,
+            seed: committed.seed,
+            folders: committed.folders,
             bad_rows,
             bad_rows_file: (bad_rows > 0).then(|| bad_rows_path(&output)),
             output,

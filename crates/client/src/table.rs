@@ -1,63 +1,16 @@
 //! A table job as its user describes it, and the planning that needs no cluster.
 
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use overhand_job::course::Course;
 use overhand_job::deadline::{DEFAULT_IO_TIMEOUT, with_deadline};
-use overhand_job::request::{Work, table_failure};
+use overhand_job::request::table_failure;
 use overhand_protocol::KeepShards;
-use overhand_table::{
-    Compression, Engine, Format, MergeOptions, OutputPlace, Query, Staging, Table,
-};
+use overhand_table::{Engine, Existing, MergeOptions, OutputPlace, Query, Staging, Table, Work};
 
 use crate::Result;
 use crate::client::WORKER_PATIENCE;
-
-/// Where and how a table job writes.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Output {
-    /// The folder to make.
-    pub path: PathBuf,
-    /// By default the least power of two that gives a part about 128 MiB of input, or less.
-    pub partitions: Option<u32>,
-    /// Parquet by default.
-    pub format: Format,
-    /// By default Snappy for Parquet, and none for Arrow.
-    pub compression: Option<Compression>,
-    /// Whether an earlier result may be replaced, once the new one is complete.
-    pub overwrite: bool,
-}
-
-impl Output {
-    /// The defaults.
-    pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self {
-            path: path.into(),
-            partitions: None,
-            format: Format::Parquet,
-            compression: None,
-            overwrite: false,
-        }
-    }
-}
-
-/// A column to sort by. Nulls come last in either direction.
-#[derive(Debug, Clone)]
-pub struct SortKey(String, bool);
-
-impl SortKey {
-    /// From the least to the greatest.
-    pub fn ascending(column: &str) -> Self {
-        Self(column.to_owned(), false)
-    }
-
-    /// From the greatest to the least.
-    pub fn descending(column: &str) -> Self {
-        Self(column.to_owned(), true)
-    }
-}
+use crate::wishes::{Output, ShuffleOptions, SortKey};
 
 /// A table job whose inputs and output have been checked. Dropping it leaves nothing on disk.
 ///
@@ -115,10 +68,28 @@ impl TableJob {
         Self::new(Query::Shuffle(input.into(), names(on)), output).await
     }
 
+    /// Plans a shuffle that drops duplicates, puts rows in a random order, lays out a lake, or compacts files.
+    ///
+    /// ```no_run
+    /// # use overhand_client::{Output, ShuffleOptions, TableJob};
+    /// # async fn plan() -> overhand_client::Result<TableJob> {
+    /// let mut options = ShuffleOptions::default();
+    /// options.on = vec!["sha".to_owned()];
+    /// (options.distinct, options.random) = (true, true);
+    /// TableJob::shuffle_with("crawl/", options, Output::new("corpus")).await
+    /// # }
+    /// ```
+    pub async fn shuffle_with(
+        input: impl Into<Table>,
+        options: ShuffleOptions,
+        output: Output,
+    ) -> Result<Self> {
+        Self::within(options.work(input.into(), &output), output, DEFAULT_IO_TIMEOUT).await
+    }
+
     /// Plans a stable sort. The parts, in order, are the whole result in order.
     pub async fn sort(input: impl Into<Table>, by: &[SortKey], output: Output) -> Result<Self> {
-        let by = by.iter().map(|SortKey(column, descending)| (column.clone(), *descending));
-        Self::new(Query::Sort(input.into(), by.collect()), output).await
+        Self::new(Query::Sort(input.into(), SortKey::pairs(by)), output).await
     }
 
     /// Plans a merge. A key with a null matches nothing, as in SQL.
@@ -132,16 +103,15 @@ impl TableJob {
     }
 
     async fn new(query: Query, output: Output) -> Result<Self> {
-        Self::within(query, output, DEFAULT_IO_TIMEOUT).await
+        Self::within(output.work(query), output, DEFAULT_IO_TIMEOUT).await
     }
 
     /// Plans a job whose [`io_timeout`](Self::io_timeout) holds for the planning too.
     #[doc(hidden)]
-    pub async fn within(query: Query, output: Output, io_timeout: Duration) -> Result<Self> {
+    pub async fn within(mut work: Work, output: Output, io_timeout: Duration) -> Result<Self> {
         let started = Instant::now();
-        let Output { path, partitions, format, compression, overwrite } = output;
+        let Output { path, format, compression, overwrite, append, .. } = output;
         let plan = move || {
-            let mut work = Work { query, partitions, format, compression };
             let course = Course::new(&work).map_err(table_failure)?;
             let warning =
                 course.warning(&work.query).inspect(|warning| tracing::warn!("{warning}"));
@@ -165,7 +135,7 @@ impl TableJob {
                 &path,
                 format,
                 compression,
-                overwrite,
+                Existing { overwrite, append },
                 course.paths(),
                 Some(&fingerprint),
             );

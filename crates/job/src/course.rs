@@ -7,11 +7,11 @@
 use std::path::Path;
 
 use overhand_protocol::Failure;
-use overhand_table::{MergeEstimate, Pending, Planned, Query, Staging, digest, for_samples};
+use overhand_table::{MergeEstimate, Pending, Planned, Query, Staging, Work, digest, for_samples};
 use serde::{Deserialize, Serialize};
 
 use crate::hot_key::key_in_words;
-use crate::request::{Work, table_failure, to_json};
+use crate::request::{table_failure, to_json};
 
 /// All that a job's next review needs to know of the earlier ones.
 #[derive(Serialize, Deserialize)]
@@ -23,6 +23,8 @@ pub struct Course {
     pub(crate) parts_resumed: u32,
     /// How often a round has ended, and left parts missing or damaged.
     pub(crate) repairs: u32,
+    /// How many stages there are up to that of the latest round.
+    pub(crate) stages_begun: usize,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -37,13 +39,13 @@ pub(crate) enum Plan {
 impl Course {
     /// Finds the files, and plans as far as can be done without reading large text. It waits for the disk.
     pub fn new(work: &Work) -> overhand_table::Result<Self> {
-        let pending = Pending::new(work.query.clone(), work.partitions, work.format)?;
+        let pending = Pending::new(work.clone())?;
         let plan = if pending.needs_workers() {
             pending.draft().map_or(Plan::AfterScan, |draft| Plan::Draft(Box::new(draft)))
         } else {
             Plan::Final(Box::new(pending.plan(None)?))
         };
-        Ok(Self { pending, plan, bad_rows: 0, parts_resumed: 0, repairs: 0 })
+        Ok(Self { pending, plan, bad_rows: 0, parts_resumed: 0, repairs: 0, stages_begun: 1 })
     }
 
     pub(crate) fn planned(&self) -> Option<&Planned> {

@@ -182,6 +182,14 @@ pub(crate) fn parts(planned: &Planned, finished: &Finished) -> Result<JobSpec> {
         for (part, pieces) in parts.filter(|(part, _)| !is_finished(part)) {
             graph.add_step(Step::Join { part, pieces }, Vec::new(), Keep::Receipt)?;
         }
+    } else if let Some(parts) = planned.pieces_to_copy() {
+        for (part, pieces) in (0..).zip(parts).filter(|(part, _)| !is_finished(part)) {
+            graph.add_step(
+                Step::Copy { part, pieces: pieces.to_vec() },
+                Vec::new(),
+                Keep::Receipt,
+            )?;
+        }
     } else {
         graph.add_exchange(planned, is_finished)?;
     }

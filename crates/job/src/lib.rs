@@ -14,5 +14,6 @@ mod hot_key;
 pub mod request;
 #[doc(hidden)]
 pub mod review;
+mod stages;
 
 pub use hot_key::HotKey;

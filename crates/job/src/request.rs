@@ -5,20 +5,11 @@
 use std::path::PathBuf;
 
 use overhand_protocol::{Failure, KeepShards, code};
-use overhand_table::{Compression, Counts, Engine, Format, OutputPlace, Query};
+use overhand_table::{Counts, Engine, OutputPlace, Work};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::HotKey;
-
-/// All that decides a job's files, but for the content of its inputs.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Work {
-    pub query: Query,
-    pub partitions: Option<u32>,
-    pub format: Format,
-    pub compression: Option<Compression>,
-}
 
 /// Enough to plan a job again, on any machine.
 #[derive(Serialize, Deserialize)]
@@ -45,6 +36,12 @@ pub struct Committed {
     pub input_bytes: u64,
     pub hot_key: Option<HotKey>,
     pub engine: Engine,
+    #[serde(default)]
+    pub folders: Option<usize>,
+    #[serde(default)]
+    pub seed: Option<u64>,
+    #[serde(default)]
+    pub duplicates_dropped: Option<u64>,
 }
 
 pub fn to_json(value: &impl Serialize) -> Result<String, Failure> {

@@ -8,10 +8,13 @@ use overhand_process::capture_log;
 use overhand_protocol::overview::Note;
 use overhand_protocol::table_job::{Occasion, Review, Verdict};
 use overhand_protocol::{Failure, JobSpec, code};
-use overhand_table::{ClusterSize, ErrorKind, Finished, Planned, Staging, TablePlan};
+use overhand_table::{
+    ClusterSize, ErrorKind, Finished, Planned, Staging, TablePlan, count_folders,
+};
 
 use crate::course::{Course, Plan};
 use crate::request::{Committed, Request, from_json, table_failure, to_json};
+use crate::stages::{Progress, is_complete};
 use crate::{HotKey, graph};
 
 type Result<T> = std::result::Result<T, Failure>;
@@ -119,7 +122,13 @@ impl<'a> Reviewer<'a> {
                 || is_complete(draft, &finished)
                 || self.staging.has_other_parts_than(&finished);
             if !is_settled && !self.scans().is_empty() {
-                return self.round(&finished);
+                let progress = Progress {
+                    later: None,
+                    finished: vec![finished],
+                    files: Vec::new(),
+                    is_complete: false,
+                };
+                return self.round(progress);
             }
             draft_has_run = std::mem::take(&mut has_run);
             self.set_plan(Plan::AfterScan);
@@ -135,7 +144,19 @@ impl<'a> Reviewer<'a> {
             }
             self.plan_by_findings()?;
         }
+        self.choose_seed()?;
         self.write_or_commit(has_run, draft_has_run)
+    }
+
+    /// A seed that was not given stays in the hidden folder, so that the same command can go on.
+    fn choose_seed(&mut self) -> Result<()> {
+        if let Plan::Final(planned) = &mut self.course.plan
+            && let Some(seed) = planned.plan.choose_seed(&self.staging).map_err(table_failure)?
+        {
+            tracing::info!("the seed is {seed}; --seed {seed} repeats this order");
+            self.has_changed = true;
+        }
+        Ok(())
     }
 
     /// Fails unless a round's failure may be that of a guess.
@@ -188,9 +209,7 @@ impl<'a> Reviewer<'a> {
     }
 
     fn finished(&self, planned: &Planned) -> Result<Finished> {
-        Ok(self
-            .staging
-            .finished(planned.plan.id().map_err(table_failure)?, planned.plan.partitions()))
+        Ok(self.staging.finished(planned.plan.id().map_err(table_failure)?, 0))
     }
 
     /// Goes on with the final plan.
@@ -206,15 +225,29 @@ impl<'a> Reviewer<'a> {
             self.ignore_buckets()?;
             return self.write_or_commit(false, false);
         }
-        if is_complete && !has_every_row {
-            let (due, found) = (planned.rows, finished.counts().rows);
-            let what = format!("the inputs have {due:?} rows, but {found:?} reached the parts");
-            return Err(Failure::new(code::INTERNAL, what));
-        }
-        if is_complete {
-            return self.commit(&finished);
-        }
         if self.staging.has_appeared() {
+            return self.report_again();
+        }
+        let progress = Progress::find(planned, finished, &self.staging).map_err(table_failure)?;
+        if progress.is_complete {
+            return self.commit(&progress);
+        }
+        if has_run && progress.finished.len() == self.course.stages_begun {
+            self.allow_repair(progress.present())?;
+        } else if draft_has_run {
+            tracing::info!("the text is not all like its samples, so the job runs again");
+        } else if self.has_changed
+            && let Some(warning) = self.course.warning(&self.request.work.query)
+        {
+            tracing::warn!("{warning}");
+        }
+        self.round(progress)
+    }
+
+    /// An earlier review has made the output appear, and was stopped before it could say so.
+    fn report_again(&self) -> Result<Verdict> {
+        let plan_id = self.planned()?.plan.id().map_err(table_failure)?;
+        let Some(report) = self.staging.report(plan_id) else {
             let target = self.staging.target();
             let what = format!(
                 "{} holds an earlier run's result, which has been changed or is of other inputs; remove it",
@@ -223,17 +256,13 @@ impl<'a> Reviewer<'a> {
             return Err(
                 Failure::new(ErrorKind::OutputExists.code(), what).at(Some(target.to_owned()))
             );
+        };
+        let mut committed: Committed = from_json(&report)?;
+        if matches!(self.order.occasion, Occasion::Start) {
+            committed.parts_resumed = committed.parts;
+            tracing::info!("resuming: {0} of {0} parts are finished already", committed.parts);
         }
-        if has_run {
-            self.allow_repair(&finished)?;
-        } else if draft_has_run {
-            tracing::info!("the text is not all like its samples, so the job runs again");
-        } else if self.has_changed
-            && let Some(warning) = self.course.warning(&self.request.work.query)
-        {
-            tracing::warn!("{warning}");
-        }
-        self.round(&finished)
+        Ok(Verdict::Committed(to_json(&committed)?))
     }
 
     fn allow_repair(&mut self, finished: &Finished) -> Result<()> {
@@ -249,11 +278,13 @@ impl<'a> Reviewer<'a> {
     }
 
     /// Says so if the job goes on from parts that it has not just written.
-    fn note_resumed(&mut self, finished: &Finished) -> Result<()> {
-        if matches!(self.order.occasion, Occasion::Start) && !finished.parts.is_empty() {
-            let (done, all) = (finished.parts.len(), self.planned()?.plan.partitions());
+    fn note_resumed(&mut self, progress: &Progress) -> Result<()> {
+        let done: usize = progress.finished.iter().map(|stage| stage.parts.len()).sum();
+        if matches!(self.order.occasion, Occasion::Start) && done > 0 {
+            let present = progress.later.as_ref().map_or(self.planned(), Ok)?.plan.partitions();
+            let all = done - progress.present().parts.len() + present as usize;
             tracing::info!("resuming: {done} of {all} parts are finished already");
-            self.course.parts_resumed = done as u32;
+            self.course.parts_resumed = progress.present().files().count() as u32;
             self.has_changed = true;
         }
         Ok(())
@@ -274,8 +305,13 @@ impl<'a> Reviewer<'a> {
     }
 
     /// The round that writes the parts that are not finished.
-    fn round(mut self, finished: &Finished) -> Result<Verdict> {
-        self.note_resumed(finished)?;
+    fn round(mut self, mut progress: Progress) -> Result<Verdict> {
+        self.note_resumed(&progress)?;
+        self.has_changed |= self.course.stages_begun != progress.finished.len();
+        self.course.stages_begun = progress.finished.len();
+        let rows_written = progress.rows_written();
+        let mut later = progress.later.take();
+        let finished = progress.present();
         if let Some(fault) = finished.damaged.values().next() {
             let others = match finished.damaged.len() - 1 {
                 0 => String::new(),
@@ -283,53 +319,66 @@ impl<'a> Reviewer<'a> {
             };
             tracing::warn!("{fault}, so that part is written again{others}");
         }
-        self.staging.remove_all_but(finished);
+        self.staging.remove_all_but(&progress.finished);
         // Before the plan is fitted to this cluster, which the next round may not have.
         let plan = self.changed_course()?;
         let (Plan::Draft(planned) | Plan::Final(planned)) = &mut self.course.plan else {
             return Err(Failure::new(code::INTERNAL, "the job has no plan"));
         };
+        let planned = later.as_mut().unwrap_or(planned);
         planned.plan.engine = self.request.engine;
         if planned.wants_bins() {
             let Review { workers, threads, memory_bytes, .. } = *self.order;
             planned.fit_to(ClusterSize { workers, threads, memory_bytes });
         }
         let spec = graph::parts(planned, finished)?;
-        Ok(Verdict::Round { spec: self.with_settings(spec), plan, rows_written: finished.rows() })
+        Ok(Verdict::Round { spec: self.with_settings(spec), plan, rows_written })
     }
 
-    fn commit(mut self, finished: &Finished) -> Result<Verdict> {
-        self.note_resumed(finished)?;
-        let rows = finished.rows();
+    fn commit(mut self, progress: &Progress) -> Result<Verdict> {
+        self.note_resumed(progress)?;
+        let (files, rows) = (&progress.files, progress.rows_written());
         if let Some(most) = self.order.max_rows.filter(|most| rows > *most) {
             return Err(Failure::too_many_rows(most));
         }
-        let planned = self.planned()?;
-        let largest_part_rows = finished.parts.values().map(|part| part.rows).max().unwrap_or(0);
+        let first = self.planned()?;
+        let last = &progress.later.as_ref().unwrap_or(first).plan;
+        let work = &self.request.work;
+        let is_lake = !work.arrangement.partition_by.is_empty();
+        let folders = is_lake.then(|| count_folders(files)).transpose().map_err(table_failure)?;
+        if let misfits @ 1.. = last.misfits(files) {
+            tracing::warn!(
+                "{misfits} of {} files are more than 15% from --file-size, which is too small beside a row, a key's rows or a footer",
+                files.len()
+            );
+        }
+        let counts = progress.finished[0].counts();
+        let largest_part_rows = files.iter().map(|file| file.rows).max().unwrap_or(0);
+        let has_whole_keys = !work.arrangement.distinct && !is_lake;
         let committed = to_json(&Committed {
             output: self.staging.target().to_owned(),
             rows,
-            parts: planned.plan.partitions(),
+            parts: files.len() as u32,
             parts_resumed: self.course.parts_resumed,
             largest_part_rows,
-            counts: finished.counts(),
+            counts,
             bad_rows: self.course.bad_rows,
-            input_bytes: planned.bytes[0].saturating_add(planned.bytes[1]),
-            hot_key: HotKey::of_parts(planned, rows, largest_part_rows),
+            input_bytes: first.bytes[0].saturating_add(first.bytes[1]),
+            hot_key: has_whole_keys
+                .then(|| HotKey::of_parts(first, rows, largest_part_rows))
+                .flatten(),
             engine: self.request.engine,
+            folders,
+            seed: last.seed(),
+            duplicates_dropped: work
+                .arrangement
+                .distinct
+                .then(|| counts.rows[0].saturating_sub(rows)),
         })?;
-        let attempts = Vec::from_iter(finished.parts.values().map(|part| part.attempt));
-        if !self.staging.has_appeared()
-            && let Err(error) = self.staging.publish(&attempts, self.may_publish)
-        {
-            return Ok(Verdict::Failed { failure: table_failure(error), keeps_parts: true });
-        }
-        Ok(Verdict::Committed(committed))
+        let output = last.files_output().map_err(table_failure)?;
+        Ok(match output.publish(&self.staging, files, &committed, self.may_publish) {
+            Ok(()) => Verdict::Committed(committed),
+            Err(error) => Verdict::Failed { failure: table_failure(error), keeps_parts: true },
+        })
     }
-}
-
-/// Whether every part of a plan is on disk, and all of its rows are counted.
-fn is_complete(planned: &Planned, finished: &Finished) -> bool {
-    finished.parts.keys().copied().eq(0..planned.plan.partitions())
-        && (planned.plan.broadcast_side().is_none() || finished.tally.is_some())
 }

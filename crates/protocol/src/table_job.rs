@@ -95,7 +95,7 @@ pub struct Ending {
     pub keeps_parts: bool,
     /// Where they are, once a worker has found that there are any.
     pub kept_in: Option<String>,
-    /// The input that its last round has read, over the input's size.
+    /// The most that one of its rounds has read, over the size of that round's input.
     pub input_passes: f64,
     /// The time spent planning, with any scan of text.
     pub plan_seconds: f64,

@@ -34,6 +34,29 @@ pub enum Compression {
     None,
 }
 
+/// How large the row groups of Parquet parts are.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum RowGroupSize {
+    /// Exactly so many rows, but at the end of a file.
+    Rows(u64),
+    /// About so many bytes of the file.
+    Bytes(u64),
+}
+
+/// What a user may choose of the files, besides their format and codec.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FileOptions {
+    pub file_bytes: Option<u64>,
+    pub row_group: Option<RowGroupSize>,
+    /// Of zstd.
+    pub compression_level: Option<i32>,
+    /// The files are added to a lake.
+    pub append: bool,
+}
+
 impl Format {
     pub(crate) fn extension(self) -> &'static str {
         match self {

@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float16Type, Float32Type, Float64Type};
-use arrow_array::{ArrayRef, ArrowPrimitiveType, RecordBatch};
+use arrow_array::{ArrayRef, ArrowPrimitiveType, RecordBatch, make_array};
 use arrow_row::{RowConverter, Rows, SortField};
 use arrow_schema::{DataType, Field, Fields, Schema, SortOptions};
 use serde::{Deserialize, Serialize};
 
 use crate::error::malformed;
-use crate::schema::convert;
-use crate::{ErrorKind, Result, TableSchema};
+use crate::schema::{contains, convert};
+use crate::{ErrorKind, Result, TableSchema, coded};
 
 /// The columns that a stage partitions, sorts or joins by.
-#[derive(Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Keys {
     /// One column for each key, of the type that all sides meet in.
     schema: TableSchema,
@@ -57,7 +57,7 @@ impl Keys {
         let keys = columns.iter().zip(self.schema.plain().fields()).map(|(index, key)| {
             let (column, to) =
                 (batch.columns().get(*index).ok_or_else(malformed)?, key.data_type());
-            convert(column, to).map_err(|error| {
+            convert(&coded::expand(column)?, to).map_err(|error| {
                 let (name, from) = (batch.schema_ref().field(*index).name(), column.data_type());
                 ErrorKind::Key.says(format!(
                     "the key {name:?} is {from}, and must be {to} to meet the other side's: {error}"
@@ -86,7 +86,35 @@ impl Keys {
     }
 }
 
-/// Equal floats get equal bits.
+/// Keys, with their places among the columns of a batch.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct KeyColumns {
+    pub keys: Keys,
+    pub columns: Vec<usize>,
+}
+
+impl KeyColumns {
+    pub fn of(schema: &TableSchema, columns: &[usize]) -> Self {
+        Self { keys: Keys::of(schema, columns), columns: columns.to_vec() }
+    }
+
+    /// Takes each column with whether it is descending.
+    pub fn ordered(schema: &TableSchema, order: &[(usize, bool)]) -> Self {
+        let (columns, descending): (Vec<_>, _) = order.iter().copied().unzip();
+        Self { keys: Keys::of(schema, &columns).descending(descending), columns }
+    }
+
+    pub fn values(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        self.keys.extract(batch, &self.columns)
+    }
+
+    /// See [`Keys::encode`].
+    pub fn encode(&self, batch: &RecordBatch) -> Result<Rows> {
+        self.keys.encode(&self.values(batch)?)
+    }
+}
+
+/// Equal floats get equal bits, at any depth.
 pub fn canonical(key: &ArrayRef) -> ArrayRef {
     fn floats<T: ArrowPrimitiveType>(key: &ArrayRef, nan: T::Native) -> ArrayRef {
         Arc::new(key.as_primitive::<T>().unary::<_, T>(|value| {
@@ -103,6 +131,14 @@ pub fn canonical(key: &ArrayRef) -> ArrayRef {
         }
         DataType::Float32 => floats::<Float32Type>(key, f32::from_bits(0x7fc0_0000)),
         DataType::Float64 => floats::<Float64Type>(key, f64::from_bits(0x7ff8 << 48)),
+        nested if contains(nested, &DataType::is_floating) => {
+            let data = key.to_data();
+            let parts =
+                data.child_data().iter().map(|part| canonical(&make_array(part.clone())).to_data());
+            let parts = parts.collect();
+            // Only values have changed, so it is as valid as before.
+            data.into_builder().child_data(parts).build().map_or(key.clone(), make_array)
+        }
         _ => key.clone(),
     }
 }

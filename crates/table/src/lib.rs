@@ -20,6 +20,7 @@ mod format;
 mod hash;
 mod held;
 mod input;
+mod key_set;
 mod keys;
 pub mod limits;
 mod lists;
@@ -42,7 +43,9 @@ mod thrift;
 mod workspace;
 
 pub use error::{Error, ErrorKind, Result};
-pub use format::{Compression, Format};
+#[doc(hidden)]
+pub use format::FileOptions;
+pub use format::{Compression, Format, RowGroupSize};
 #[doc(hidden)]
 pub use hash::digest;
 pub use input::{Batches, Input, InputFormat, Quotes, Source, Table, parse_type};
@@ -50,13 +53,16 @@ pub use input::{Batches, Input, InputFormat, Quotes, Source, Table, parse_type};
 pub use input::{Dialect, ScanTask};
 pub use operator::join::{How, MergeOptions};
 #[doc(hidden)]
-pub use output::{Finished, FinishedPart, Receipts};
+pub use output::{
+    FileSync, Finished, FinishedPart, PartitionSetup, PartitionWriter, Receipts, Series,
+    WrittenFile, count_folders,
+};
 pub use output::{OutputPlan, PartReceipt, PartWriter, Staging};
 pub use partitioner::{Route, Routed};
 pub use piece::Piece;
-pub use plan::{Broadcast, Engine, Explanation, Planned, Query, Splitter, TablePlan};
 #[doc(hidden)]
-pub use plan::{ClusterSize, MergeEstimate, Pending, Step};
+pub use plan::{Arrangement, ClusterSize, MergeEstimate, Pending, Step, Work};
+pub use plan::{Broadcast, Engine, Explanation, Planned, Query, Splitter, TablePlan};
 pub use preview::{Preview, preview};
 #[doc(hidden)]
 pub use records::WriteRecords;
@@ -65,6 +71,6 @@ pub use scratch::{Block, Loader, Scratch};
 pub use shard::{Parcel, Shard, gather, layout, scatter};
 pub use sink::{Counts, Sink};
 #[doc(hidden)]
-pub use storage::{OpenFile, OutputPlace, Owner, StorageCall, bad_rows_path};
+pub use storage::{Existing, OpenFile, OutputPlace, Owner, StorageCall, bad_rows_path};
 #[doc(hidden)]
 pub use workspace::{TemporaryFile, Workspace, for_samples};

@@ -61,7 +61,34 @@ pub(crate) const MAX_RANK_BYTES: usize = 1024;
 pub(crate) const MAX_BROADCAST_BYTES: u64 = 64 << 20;
 /// A merge of bucketed inputs may read them this many times over. Beyond that, an exchange is quicker.
 pub(crate) const MAX_BUCKET_READS: f64 = 3.0;
-/// An output row group ends at this many rows, or at [`ROW_GROUP_BYTES`].
+/// Up to this many rows in a random order are dealt to parts evenly. Beyond that, chance does as well.
+pub(crate) const MAX_EVENLY_DEALT_ROWS: u64 = 1 << 20;
+/// A sender looks for duplicates among this many rows of a batch...
+pub(crate) const DUPLICATE_TRIAL_ROWS: usize = 8192;
+/// ...and drops those of the whole batch if one in this many is one.
+pub(crate) const DUPLICATES_ONE_IN: usize = 8;
+/// That is 270 years by day, or 11 by hour. More are most often a column of ids, chosen by mistake.
+pub(crate) const MAX_FOLDERS: usize = 100_000;
+/// The planner counts the folders of this many rows...
+pub(crate) const FOLDER_SAMPLE_ROWS: usize = 1 << 19;
+/// ...from this many pieces.
+pub(crate) const FOLDER_SAMPLE_PIECES: usize = 16;
+/// With fewer partitions, a few large folders would often fall to one task.
+pub(crate) const MIN_LAKE_PARTITIONS: u32 = 64;
+/// The longest name that common file systems allow.
+pub(crate) const MAX_NAME_BYTES: usize = 255;
+/// A smaller file would be mostly its footer.
+pub(crate) const MIN_FILE_BYTES: u64 = 4 << 10;
+/// A task that writes files of a size gets about this many times that of decoded input. It takes some
+/// files to spread what is left over.
+pub(crate) const INPUT_PER_FILE_SIZE: u64 = 16;
+/// Files that are still far from the size after this many stages have rows or keys that are too large.
+pub(crate) const MAX_RECUT_STAGES: u32 = 4;
+/// Above this level, zstd's tables take up to [`ZSTD_TABLES_BYTES`].
+pub(crate) const MAX_LIGHT_ZSTD_LEVEL: i32 = 6;
+/// For pages of a few megabytes.
+pub(crate) const ZSTD_TABLES_BYTES: usize = 36 << 20;
+/// By default, an output row group ends at this many rows, or at [`ROW_GROUP_BYTES`].
 pub(crate) const ROW_GROUP_ROWS: usize = 1 << 19;
 /// A writer holds one encoded row group in memory.
 pub(crate) const ROW_GROUP_BYTES: usize = 32 << 20;

@@ -59,8 +59,8 @@ pub struct TableJob {
     earlier_rows: u64,
     input_passes: f64,
     plan_seconds: f64,
-    /// Those of a round that has only read for the planner.
-    planning_phases: Vec<Phase>,
+    /// Those of the rounds that have ended well.
+    earlier_phases: Vec<Phase>,
     /// The workers that have shown in its last round that they see its files.
     proven: BTreeSet<WorkerId>,
     /// The workers on which its files hang, and what the last of them said.
@@ -134,7 +134,7 @@ impl TableJob {
             stage_began: now,
             rounds: 0,
             input_passes: 1.0,
-            planning_phases: Vec::new(),
+            earlier_phases: Vec::new(),
             proven: BTreeSet::new(),
             stuck: BTreeSet::new(),
             last_timeout: None,
@@ -388,11 +388,11 @@ impl TableJob {
         // A later round may yet get past it.
         self.view.status.error = None;
         match round.input_passes() {
-            Some(passes) => self.input_passes = passes,
-            None => {
-                self.plan_seconds += self.seconds_in_stage(cluster.now());
-                self.planning_phases = round.status().phases;
-            }
+            Some(passes) => self.input_passes = self.input_passes.max(passes),
+            None => self.plan_seconds += self.seconds_in_stage(cluster.now()),
+        }
+        if outcome.is_ok() {
+            self.earlier_phases.clone_from(&self.view.status.phases);
         }
         self.proven = round.members().ready().collect();
         for (worker, failure) in round.stuck_workers() {
@@ -500,7 +500,7 @@ impl TableJob {
         let JobView {
             mut status, rows_read, rows_written, running_tasks, waiting_for, notes, ..
         } = round.view(cluster);
-        status.phases.splice(..0, self.planning_phases.iter().cloned());
+        status.phases.splice(..0, self.earlier_phases.iter().cloned());
         status.workers_lost += view.status.workers_lost;
         if view.status.traffic.bytes_sent > 0 {
             status.traffic.add(view.status.traffic);

@@ -40,4 +40,5 @@ mod room;
 #[cfg(feature = "ucx")]
 mod sharing;
 mod skew;
+mod stages;
 mod trial;

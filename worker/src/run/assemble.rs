@@ -1,18 +1,17 @@
 //! The step that turns the shards of a partition or a bin, in input order, into its share of the result.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use overhand_protocol::Failure;
 use overhand_protocol::worker::AssembleStep;
-use overhand_rt::{CancelToken, Task};
+use overhand_rt::CancelToken;
 use overhand_table::{Block, Counts, Sink, TablePlan};
 
 use super::context::{Context, Output, check_cancelled, loader, until_cancelled};
 use super::scratch::TaskScratch;
+use super::syncing::Syncing;
 use crate::errors::table_failure;
-use crate::limits::PARTS_SYNCED_AT_ONCE;
 
 /// The shards of one of an exchange's partitions, which its owner has found complete, with the memory
 /// to work on them. In a job that writes files, that is a bin.
@@ -56,22 +55,6 @@ impl Partition {
     }
 }
 
-/// The parts of one bin that wait for the disk, each on another thread, while the next is encoded.
-#[derive(Default)]
-struct Syncing(VecDeque<Task<overhand_table::Result<()>>>);
-
-impl Syncing {
-    /// Waits until no more than `open` parts are still on their way to the disk.
-    async fn all_but(&mut self, open: usize) -> overhand_table::Result<()> {
-        while self.0.len() > open
-            && let Some(oldest) = self.0.pop_front()
-        {
-            oldest.await?;
-        }
-        Ok(())
-    }
-}
-
 /// Writes a bin's parts with their receipts, but for those that are `finished`.
 pub async fn assemble(
     context: Context,
@@ -104,11 +87,11 @@ fn write_parts(
         if finished.binary_search(&partition).is_ok() {
             return Ok(());
         }
-        let mut writer = scratch.create_part(output, partition, receipts.attempt())?;
+        let mut sync = |file| syncing.add(file);
+        let setup = scratch.writer_setup(receipts.clone(), &mut sync);
+        let mut writer = plan.partition_writer(partition, (&sides[0], &[]), setup)?;
         let counts = plan.assemble(sides, share, &mut context.writing_to(&mut writer))?;
-        let sync = writer.finish_with_receipt(receipts.clone(), counts, Bytes::new())?;
-        syncing.0.push_back(overhand_rt::spawn(overhand_rt::unblock(sync)));
-        overhand_rt::block_on(syncing.all_but(PARTS_SYNCED_AT_ONCE))
+        writer.finish(counts, Bytes::new())
     })?;
     Ok(syncing)
 }

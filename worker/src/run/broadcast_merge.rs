@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use overhand_protocol::Failure;
 use overhand_table::limits::STREAM_BYTES;
-use overhand_table::{Piece, TablePlan};
+use overhand_table::{Piece, Sink, TablePlan};
 
 use super::context::{Context, Output, stream_inputs};
 use super::scratch::TaskScratch;
@@ -42,18 +42,8 @@ fn write_part(
     scratch: &TaskScratch,
 ) -> overhand_table::Result<()> {
     let small = small_side(plan, context, &context.inputs, scratch)?;
-    let output = plan.files_output()?;
-    let receipts = Arc::new(output.new_attempt());
-    let mut writer = scratch.create_part(output, part, receipts.attempt())?;
-    let (counts, matched) = plan.probe_in(
-        workspace,
-        &small.table,
-        pieces,
-        scratch,
-        &mut context.writing_to(&mut writer),
-    )?;
-    context.rows.add_read((counts.rows[0] + counts.rows[1]) as usize);
-    writer.finish_with_receipt(receipts, counts, matched)?()
+    let make = |sink: Sink<'_>| plan.probe_in(workspace, &small.table, pieces, scratch, sink);
+    scratch.write_partition(context, plan, (part, pieces), make)
 }
 
 /// Counts the small side's rows, by what the receipts of all parts say they have matched. The run's

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use overhand_protocol::worker::{FromWorker, KeptCopy, Run};
 use overhand_protocol::{Failure, JobId, TaskId, Traffic, WorkerId, code};
 use overhand_rt::CancelToken;
-use overhand_table::{Loader, PartWriter, Sink, WriteRecords};
+use overhand_table::{Loader, PartitionWriter, Sink, WriteRecords};
 
 use crate::accelerator::Accelerator;
 use crate::errors::{store_error, table_failure};
@@ -115,7 +115,7 @@ impl Context {
     /// A sink that counts rows into a part, until the run is cancelled.
     pub fn writing_to(
         &self,
-        part: &mut PartWriter,
+        part: &mut PartitionWriter<'_>,
     ) -> impl FnMut(&RecordBatch) -> overhand_table::Result<()> {
         move |batch| {
             check_cancelled(&self.cancel)?;

@@ -3,7 +3,6 @@
 mod assemble;
 mod bench;
 mod broadcast_merge;
-mod bucketed_merge;
 mod call;
 mod context;
 mod functions;
@@ -11,6 +10,8 @@ mod sample;
 mod scan;
 mod scratch;
 mod split;
+mod syncing;
+mod unexchanged;
 mod workspace;
 
 use std::sync::Arc;
@@ -110,7 +111,8 @@ async fn table_step(context: Context, owners: Option<OwnersSource>) -> Result<Ou
         (Step::Load(piece), None) => broadcast_merge::load(context, piece).await,
         (Step::Probe { part, pieces }, None) => broadcast_merge::probe(context, part, pieces).await,
         (Step::Tally { loads }, None) => broadcast_merge::tally(context, loads).await,
-        (Step::Join { part, pieces }, None) => bucketed_merge::join(context, part, pieces).await,
+        (Step::Join { part, pieces }, None) => unexchanged::join(context, part, pieces).await,
+        (Step::Copy { part, pieces }, None) => unexchanged::copy(context, part, pieces).await,
         (Step::Scan(task), None) => scan::scan(context, *task).await,
     }
 }

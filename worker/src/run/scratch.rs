@@ -5,9 +5,12 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use overhand_protocol::{Failure, WorkerId};
 use overhand_rt::CancelToken;
-use overhand_table::{Loader, OutputPlan, PartWriter, Scratch};
+use overhand_table::{
+    Counts, FileSync, Loader, PartitionSetup, Piece, Receipts, Scratch, Sink, TablePlan,
+};
 
 use super::context::{Context, Output, check_cancelled, loader};
+use super::syncing::Syncing;
 use crate::errors::store_error;
 use crate::exchange::HeldShard;
 use crate::jobs::Job;
@@ -50,14 +53,32 @@ impl TaskScratch {
         }
     }
 
-    /// Starts a part, whose writer makes up for any memory that the task lacks.
-    pub fn create_part(
+    /// For the writer of a partition, which makes up for any memory that the task lacks.
+    pub fn writer_setup<'a>(
         &self,
-        output: &OutputPlan,
-        partition: u32,
-        attempt: u64,
-    ) -> overhand_table::Result<PartWriter> {
-        PartWriter::create_short_of(output, partition, attempt, self.shortfall_bytes)
+        receipts: Arc<Receipts>,
+        sync: &'a mut dyn FnMut(FileSync) -> overhand_table::Result<()>,
+    ) -> PartitionSetup<'a> {
+        PartitionSetup { receipts, shortfall_bytes: self.shortfall_bytes, sync }
+    }
+
+    /// Writes the one partition of a task that reads these `pieces` itself. `make` gives the rows to a
+    /// sink, and then their counts and what they have matched of a broadcast side.
+    pub fn write_partition(
+        &self,
+        context: &Context,
+        plan: &TablePlan,
+        (partition, pieces): (u32, &[Piece]),
+        make: impl FnOnce(Sink<'_>) -> overhand_table::Result<(Counts, Bytes)>,
+    ) -> overhand_table::Result<()> {
+        let mut syncing = Syncing::default();
+        let mut sync = |file| syncing.add(file);
+        let setup = self.writer_setup(Arc::new(plan.files_output()?.new_attempt()), &mut sync);
+        let mut writer = plan.partition_writer(partition, (&[], pieces), setup)?;
+        let (counts, matched) = make(&mut context.writing_to(&mut writer))?;
+        context.rows.add_read((counts.rows[0] + counts.rows[1]) as usize);
+        writer.finish(counts, matched)?;
+        overhand_rt::block_on(syncing.all_but(0))
     }
 
     /// Does a step with this memory on a compute thread, and makes its result the run's.

@@ -40,8 +40,9 @@ type CutBatch = (Vec<Parcel<Frame>>, HashMap<u32, SlabPlace>);
 
 impl BatchCutter {
     fn next(&mut self) -> overhand_table::Result<Option<CutBatch>> {
+        let start = self.splitter.position();
         let Some(rows) = self.splitter.next_rows()? else { return Ok(None) };
-        self.rows.add_read(rows.batch.num_rows());
+        self.rows.add_read((self.splitter.position() - start) as usize);
         if let Some(gpu) = &self.gpu {
             match gpu.split(&rows, &self.destinations) {
                 Ok(parcels) => {

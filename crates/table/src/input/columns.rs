@@ -7,6 +7,8 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use indexmap::{IndexMap, IndexSet};
 
+use super::folder_types::{FolderColumn, FolderTypes};
+use super::members::readings;
 use super::text::{Shape, Spelling, TextLayout};
 use super::{Table, parse_type};
 use crate::limits::MAX_COLUMNS;
@@ -45,6 +47,7 @@ pub struct Columns<'a> {
     files: Vec<File<'a>>,
     /// Of text files and of folders.
     shapes: IndexMap<String, Shape>,
+    folder_types: FolderTypes,
     categories: HashMap<String, Categories>,
 }
 
@@ -68,6 +71,7 @@ impl<'a> Columns<'a> {
             types,
             files: Vec::new(),
             shapes: IndexMap::new(),
+            folder_types: FolderTypes::default(),
             categories: HashMap::new(),
         })
     }
@@ -86,6 +90,7 @@ impl<'a> Columns<'a> {
 
     pub fn add_text(&mut self, path: &'a Path, layout: Arc<TextLayout>, shapes: Vec<Shape>) {
         for (name, shape) in layout.names.iter().zip(shapes) {
+            self.folder_types.add(name, None, &[]);
             let known = self.shapes.entry(name.clone()).or_default();
             known.merge(shape);
             known.find_maps();
@@ -93,8 +98,8 @@ impl<'a> Columns<'a> {
         self.files.push(File { path, declared: Declared::Text(layout), folders: Vec::new() });
     }
 
-    /// Those of the latest file.
-    pub fn add_folders(&mut self, values: Vec<(String, Option<String>)>) {
+    /// Those of the latest file, with the columns that it has `stated` for them.
+    pub fn add_folders(&mut self, values: Vec<(String, Option<String>)>, stated: &[FolderColumn]) {
         let Some(file) = self.files.last_mut().filter(|file| file.names().next().is_some()) else {
             return;
         };
@@ -102,6 +107,7 @@ impl<'a> Columns<'a> {
             let loose = folded(&key);
             if !file.names().chain(&file.folders).any(|name| folded(name) == loose) {
                 let value = value.filter(|value| !self.table.nulls.contains(value));
+                self.folder_types.add(&key, value.as_deref(), stated);
                 self.shapes
                     .entry(key.clone())
                     .or_default()
@@ -122,6 +128,7 @@ impl<'a> Columns<'a> {
         let aliases = Aliases::new(names());
         for (own, name) in aliases.iter() {
             if let Some(shape) = self.shapes.swap_remove(own) {
+                self.folder_types.add(name, None, &[]);
                 let known = self.shapes.entry(name.clone()).or_default();
                 known.merge(shape);
                 known.find_maps();
@@ -155,7 +162,11 @@ impl<'a> Columns<'a> {
         };
         let chosen: IndexSet<&String> = match &self.table.columns {
             Some(names) => {
-                let keys = keys.iter().map(|name| find(name, ""));
+                // A member comes with its whole struct.
+                let of_member = |key| readings(key).find_map(|(outer, _)| find(outer, "").ok());
+                let keys = keys
+                    .iter()
+                    .map(|key| find(key, "").or_else(|error| of_member(key).ok_or(error)));
                 names
                     .iter()
                     .map(|name| find(name, "in --columns, "))
@@ -193,10 +204,11 @@ impl<'a> Columns<'a> {
         {
             let asked =
                 retyped.get(name).copied().or(strings.contains(name).then_some(&DataType::Utf8));
-            of_text.insert(
-                name,
-                Arc::new(Field::new(name, self.text_type(name, shape, asked)?, true)),
-            );
+            let data_type = match self.folder_types.get(name).filter(|_| asked.is_none()) {
+                Some(stated) => stated.clone(),
+                None => self.text_type(name, shape, asked)?,
+            };
+            of_text.insert(name, Arc::new(Field::new(name, data_type, true)));
             day_first.extend(
                 self.table.day_first.or(shape.cells.day_first()).map(|order| (name.clone(), order)),
             );

@@ -17,6 +17,9 @@ const LITTER_ENDS: [&str; 4] = [".crc", "_$folder$", ":zone.identifier", BAD_ROW
 /// These may be tables or notes. They are read if their folder has nothing that is surely a table.
 const DOUBTFUL_EXTENSIONS: [&str; 4] = ["", "txt", "json", "dat"];
 
+/// What Hive writes for a null in the name of a folder.
+pub const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
+
 /// An input's files.
 #[derive(Hash, serde::Serialize, serde::Deserialize)]
 pub struct Found {
@@ -221,9 +224,7 @@ pub fn folder_values(root: &Path, file: &Path) -> Vec<(String, Option<String>)> 
         .filter_map(|name| name.to_str()?.split_once('='))
         .filter(|(key, _)| !key.is_empty());
     pairs
-        .map(|(key, value)| {
-            (unescaped(key), (value != "__HIVE_DEFAULT_PARTITION__").then(|| unescaped(value)))
-        })
+        .map(|(key, value)| (unescaped(key), (value != NULL_FOLDER).then(|| unescaped(value))))
         .collect()
 }
 

@@ -45,8 +45,16 @@ impl Source {
         Ok(false)
     }
 
-    /// Raises a doubt if a sort's key is text that holds numbers or dates, which would come out of order.
-    pub(crate) fn doubt_text_order(&self, pieces: &[Piece], column: usize) -> Result<()> {
+    /// Warns of a sort's key that would come out in another order than its user expects: categories, or
+    /// text that holds numbers or dates.
+    pub(crate) fn doubt_order(&self, pieces: &[Piece], column: usize) -> Result<()> {
+        let declared = self.schema.declared().field(column);
+        if declared.dict_is_ordered() == Some(true) {
+            let name = declared.name();
+            tracing::warn!(
+                "{name:?} is sorted by its values, and not by the order of its categories"
+            );
+        }
         let field = self.schema.plain().field(column);
         if *field.data_type() != DataType::LargeUtf8 || self.retyped.contains(field.name()) {
             return Ok(());

@@ -8,6 +8,7 @@ use arrow_array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
 use arrow_schema::{ArrowError, DataType, Field, Schema, SchemaRef};
 
 use super::find::folder_values;
+use super::members::Extraction;
 use super::parquet::TimeChoices;
 use super::source::{Footer, Kind, Source};
 use super::text;
@@ -72,6 +73,10 @@ impl Source {
         let input = self.files.get(piece.file).ok_or_else(malformed)?;
         let file = &input.file;
         let unit = &piece.unit;
+        let (schema, extraction) = match self.extraction(&schema)? {
+            Some((real, extraction)) => (real, Some(extraction)),
+            None => (schema, None),
+        };
         file.check()?;
         let folders = folder_values(&self.root, &file.path);
         let mut size = BatchSize {
@@ -183,6 +188,7 @@ impl Source {
             reader,
             origins: origins.collect::<Result<_>>()?,
             schema,
+            extraction,
             strings,
             rows_left: input.draft.is_none().then_some(unit.rows),
             has_ended: false,
@@ -242,6 +248,8 @@ pub struct Batches {
     /// The reader must not be asked again.
     has_ended: bool,
     schema: SchemaRef,
+    /// Set if the source has members of structs as columns.
+    extraction: Option<Extraction>,
     /// Only the crate's own callers ask for coded columns.
     strings: Strings,
     origins: Vec<Origin>,
@@ -269,7 +277,10 @@ impl Batches {
             let last_row = batch.slice(batch.num_rows() - 1, 1);
             self.workspace.require_row(batch_bytes(&last_row) as u64, &self.file.path)?;
         }
-        Ok(Some(batch))
+        match &self.extraction {
+            Some(extraction) => extraction.apply(&batch, with_empty_nulls).map(Some),
+            None => Ok(Some(batch)),
+        }
     }
 
     /// Reads until a batch is ready, or the piece has ended.

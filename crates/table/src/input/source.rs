@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::buckets::Buckets;
 use super::doubts::Doubts;
 use super::ipc::IpcFile;
+use super::members::MemberPath;
 use super::parquet::ParquetFile;
 use super::text::{self, BadRow, Spelling, TextLayout};
 use crate::piece::{Piece, total_bytes, total_rows};
@@ -61,6 +62,8 @@ pub struct Source {
     pub(super) retyped: BTreeSet<String>,
     /// The one schema that every file's rows are given.
     pub schema: TableSchema,
+    /// Its last columns, which are members of others.
+    pub(super) members: Vec<MemberPath>,
     pub(super) buckets: Option<Buckets>,
     /// The folder in which the readers of a draft save their findings.
     pub(super) findings: Option<PathBuf>,

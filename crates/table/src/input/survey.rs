@@ -12,6 +12,7 @@ use indexmap::IndexSet;
 use super::buckets::{Buckets, Label};
 use super::columns::Columns;
 use super::find::{Found, find_files, folder_values};
+use super::folder_types::FolderColumn;
 use super::ipc::IpcFile;
 use super::parquet::ParquetFile;
 use super::report::Report;
@@ -22,7 +23,7 @@ use crate::limits::{PIECE_BYTES, PLANNER_STACK_BYTES};
 use crate::piece::{Piece, Unit};
 use crate::schema::{Categories, notes, pandas};
 use crate::storage::{StorageCall, StoredFile};
-use crate::{Error, Format, Result};
+use crate::{Error, Format, Result, TableSchema};
 
 /// Files that a client holds at a time while it plans.
 const FILES_PER_ROUND: usize = 256;
@@ -101,9 +102,11 @@ impl Input {
             let opened = in_parallel(round, |path, threads| survey.open(path, threads))?;
             for (path, (file, content)) in round.iter().zip(opened) {
                 let mut draft = None;
+                let mut stated = Vec::new();
                 let (kind, own, lines_before) = match content {
                     Content::Typed(kind, schema, categories, own, label) => {
                         labels.push(label);
+                        stated = FolderColumn::stated_by(&schema);
                         if *last_schema != schema {
                             last_schema = Arc::new(schema);
                         }
@@ -130,7 +133,7 @@ impl Input {
                         (Kind::Text(index), units, lines_before)
                     }
                 };
-                columns.add_folders(folder_values(&found.root, path));
+                columns.add_folders(folder_values(&found.root, path), &stated);
                 rows = own.iter().fold(rows, |rows, unit| rows.saturating_add(unit.rows));
                 files.push(InputFile { file, kind, draft });
                 units.push((own, lines_before));
@@ -149,20 +152,41 @@ impl Input {
             let piece_bytes = if files[file].draft.is_some() { 0 } else { PIECE_BYTES };
             cut_pieces(file, units, lines_before, absent, piece_bytes, &mut pieces);
         }
-        let source = Source {
+        let mut source = Source {
             files,
             root: found.root.clone(),
             layouts: layouts.into_iter().collect(),
             spelling: Arc::new(settled.spelling),
             retyped: settled.retyped,
             schema: settled.schema,
+            members: Vec::new(),
             findings: None,
             buckets: Buckets::of(labels),
             footers: Default::default(),
             doubts: table.doubts(),
             bad_rows: table.skip_bad_rows.then_some(bad_rows),
         };
+        source.add_members(keys)?;
         Ok(Self { source, pieces })
+    }
+
+    /// Files in a `folder` that an earlier stage of the job has written, with rows of this `schema`.
+    pub(crate) fn of_parts<'a>(
+        folder: &Path,
+        names: impl Iterator<Item = &'a str>,
+        format: Format,
+        schema: &TableSchema,
+    ) -> Result<Self> {
+        let found =
+            Found { paths: names.map(|name| folder.join(name)).collect(), root: folder.to_owned() };
+        let table = Table { format: format.extension().parse().ok(), ..Table::default() };
+        // What the columns give to warn of has been said of the job's input.
+        let mut input =
+            tracing::subscriber::with_default(tracing::subscriber::NoSubscriber::new(), || {
+                Self::plan_found(&table, &[], &found, format, u64::MAX, &|_| None)
+            })?;
+        input.source.schema = schema.clone();
+        Ok(input)
     }
 }
 

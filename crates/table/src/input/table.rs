@@ -105,7 +105,10 @@ impl Table {
     /// Whether a column may be among those to read. Which it is, only all the files can tell.
     pub(super) fn wanted(&self, keys: &[String]) -> impl Fn(&str) -> bool + Sync + use<> {
         let names: Option<std::collections::HashSet<_>> = self.columns.as_ref().map(|columns| {
-            columns.iter().chain(keys).map(|name| crate::schema::folded(name)).collect()
+            let structs =
+                keys.iter().flat_map(|key| super::members::readings(key)).map(|(outer, _)| outer);
+            let names = columns.iter().chain(keys).map(String::as_str).chain(structs);
+            names.map(crate::schema::folded).collect()
         });
         move |name| names.as_ref().is_none_or(|names| names.contains(&crate::schema::folded(name)))
     }

@@ -1,9 +1,11 @@
 //! Turns the rows of one partition into its share of the result.
 //!
-//! Each operator has a module with two functions: `memory` says what it needs, and `run` does the work.
+//! Each operator has a module, whose `run` does the work.
 //! An operator's result depends on its rows alone, and never on the memory that it gets.
 
+mod arrange;
 mod concatenate;
+mod distinct;
 pub mod join;
 mod operands;
 mod runs;
@@ -12,6 +14,8 @@ mod sort;
 use arrow_array::RecordBatch;
 use serde::{Deserialize, Serialize};
 
+pub use self::arrange::Arrange;
+pub use self::distinct::Distinct;
 use self::join::JoinColumns;
 pub use self::operands::{Memory, Operand, Operands};
 pub use self::runs::Runs;
@@ -19,8 +23,9 @@ use crate::scratch::{Block, Scratch};
 use crate::{Counts, Result, Sink, TableSchema};
 
 /// What a stage does with each partition.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Operator {
+    Arrange(Arrange),
     Concatenate,
     Sort,
     Join(JoinColumns),
@@ -30,7 +35,7 @@ impl Operator {
     /// The name of the command that it ends, which is also the job's name.
     pub fn command(&self) -> &'static str {
         match self {
-            Self::Concatenate => "shuffle",
+            Self::Concatenate | Self::Arrange(_) => "shuffle",
             Self::Sort => "sort",
             Self::Join(_) => "merge",
         }
@@ -40,6 +45,7 @@ impl Operator {
     pub fn description(&self) -> Option<&'static str> {
         match self {
             Self::Concatenate => None,
+            Self::Arrange(arrange) => arrange.description(),
             Self::Sort => Some("sort each partition"),
             Self::Join(_) => Some("join each partition"),
         }
@@ -49,14 +55,14 @@ impl Operator {
     pub fn sorts_by_keys(&self) -> bool {
         match self {
             Self::Sort => true,
-            Self::Concatenate | Self::Join(_) => false,
+            Self::Concatenate | Self::Arrange(_) | Self::Join(_) => false,
         }
     }
 
     /// The result's columns, if they are not those of the first side.
     pub fn result_schema(&self) -> Option<&TableSchema> {
         match self {
-            Self::Concatenate | Self::Sort => None,
+            Self::Concatenate | Self::Arrange(_) | Self::Sort => None,
             Self::Join(columns) => Some(&columns.schema),
         }
     }
@@ -66,6 +72,7 @@ impl Operator {
         match self {
             Self::Concatenate => concatenate::memory(operands, &sides[0]),
             Self::Sort => sort::memory(operands, &sides[0]),
+            Self::Arrange(arrange) => arrange.memory(operands, &sides[0]),
             Self::Join(_) => join::memory(operands, sides),
         }
     }
@@ -82,6 +89,7 @@ impl Operator {
         match self {
             Self::Concatenate => counting(sink, |sink| concatenate::run(&operands, first, sink)),
             Self::Sort => counting(sink, |sink| sort::run(&operands, first, scratch, sink)),
+            Self::Arrange(arrange) => arrange.run(&operands, first, scratch, sink),
             Self::Join(columns) => join::run(operands, columns, [first, second], scratch, sink),
         }
     }

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{BufWriter, Seek};
+use std::io::Seek;
 use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, RecordBatch, UInt32Array, make_array};
@@ -16,18 +16,20 @@ use arrow_ipc::reader::StreamReader;
 use arrow_ipc::writer::{FileWriter, IpcWriteOptions, StreamWriter};
 use arrow_row::{RowConverter, SortField};
 use arrow_schema::{ArrowError, DataType, Schema, SchemaRef};
+use parquet::file::writer::TrackedWrite;
 
 use crate::Compression;
+use crate::format::FileOptions;
 use crate::schema::{children, contains, restore};
 use crate::storage::NewFile;
 
 type Result<T> = std::result::Result<T, ArrowError>;
 
 pub struct ArrowPart {
-    writer: FileWriter<BufWriter<Box<dyn NewFile>>>,
+    writer: FileWriter<TrackedWrite<Box<dyn NewFile>>>,
     declared: SchemaRef,
     plain: SchemaRef,
-    held: Option<StreamWriter<BufWriter<File>>>,
+    held: Option<StreamWriter<TrackedWrite<File>>>,
     /// In the order that [`encode`] meets them.
     dictionaries: Vec<Values>,
 }
@@ -50,21 +52,30 @@ impl ArrowPart {
         temporary_file: impl FnOnce() -> std::io::Result<File>,
         (declared, categories): (Schema, Vec<Vec<String>>),
         plain: SchemaRef,
-        codec: Compression,
+        (codec, chosen): (Compression, FileOptions),
     ) -> Result<Self> {
         let options = IpcWriteOptions::default().try_with_compression(match codec {
             Compression::Zstd => Some(CompressionType::ZSTD),
             Compression::Lz4 => Some(CompressionType::LZ4_FRAME),
             Compression::Snappy | Compression::None => None,
         })?;
-        let hold = || StreamWriter::try_new_buffered(temporary_file()?, &plain);
+        let options = options.try_with_compression_level(chosen.compression_level)?;
+        // Rows that are held must show how large the file will be, if that matters.
+        let held_as = chosen.file_bytes.map(|_| options.clone()).unwrap_or_default();
+        let hold = || {
+            StreamWriter::try_new_with_options(
+                TrackedWrite::new(temporary_file()?),
+                &plain,
+                held_as,
+            )
+        };
         let held = declared
             .fields()
             .iter()
             .any(|field| has_dictionary(field.data_type()))
             .then(hold)
             .transpose()?;
-        let writer = FileWriter::try_new_with_options(BufWriter::new(file), &declared, options)?;
+        let writer = FileWriter::try_new_with_options(TrackedWrite::new(file), &declared, options)?;
         let (mut dictionaries, mut next) = (Vec::new(), 0);
         for ((field, plain), categories) in
             declared.fields().iter().zip(plain.fields()).zip(categories)
@@ -92,14 +103,20 @@ impl ArrowPart {
         Ok(())
     }
 
+    /// Rows that are held count as they are without dictionaries.
+    pub fn estimated_bytes(&self) -> usize {
+        self.writer.get_ref().bytes_written()
+            + self.held.as_ref().map_or(0, |held| held.get_ref().bytes_written())
+    }
+
     pub fn finish(mut self) -> Result<Box<dyn NewFile>> {
         if let Some(held) = self.held.take() {
-            let mut file = held.into_inner()?.into_inner().map_err(std::io::Error::from)?;
+            let mut file = held.into_inner()?.into_inner()?;
             file.rewind()?;
             StreamReader::try_new_buffered(file, None)?
                 .try_for_each(|batch| self.append(&batch?))?;
         }
-        Ok(self.writer.into_inner()?.into_inner().map_err(std::io::Error::from)?)
+        Ok(self.writer.into_inner()?.into_inner()?)
     }
 
     fn append(&mut self, batch: &RecordBatch) -> Result<()> {

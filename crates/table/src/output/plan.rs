@@ -5,9 +5,13 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::files::WrittenFile;
+use super::layout::{Layout, Series};
+use super::names::{PART, padded};
 use super::receipts::{self, Receipt, Receipts};
 use super::staging::Staging;
-use crate::storage::OutputPlace;
+use crate::input::FolderColumn;
+use crate::storage::{AcceptedPart, OutputPlace};
 use crate::{Compression, ErrorKind, Format, Result, TableSchema, storage};
 
 /// The version of the JSON in each part's metadata.
@@ -17,13 +21,17 @@ const FORMAT_VERSION: u32 = 1;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct OutputPlan {
     place: OutputPlace,
-    /// Equal for plans that give the same parts. It names their receipts.
-    plan_id: u64,
+    /// Its plan's id and level, which name the receipts.
+    pub(super) id: (u64, u32),
     /// The folder that the attempts at parts are written in.
     pub(super) attempts: PathBuf,
     pub(crate) format: Format,
     pub(super) compression: Compression,
-    partitions: u32,
+    /// How many partitions the files' names and metadata count.
+    pub(super) partitions: u32,
+    /// How many the work is shared out in, which differs in a lake.
+    pub(super) stage_partitions: u32,
+    pub(super) layout: Layout,
     pub(super) schema: TableSchema,
     /// What every part's metadata says, as JSON.
     description: String,
@@ -44,6 +52,10 @@ pub(crate) struct Description {
     pub kind: &'static str,
     pub keys: Vec<KeyDescription>,
     pub hash: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seed: Option<u64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub folders: Vec<FolderColumn>,
 }
 
 #[derive(Serialize)]
@@ -64,26 +76,43 @@ impl KeyDescription {
 impl OutputPlan {
     pub(crate) fn new(
         staging: &Staging,
-        plan_id: u64,
-        partitions: u32,
-        schema: TableSchema,
+        id: (u64, u32),
+        stage_partitions: u32,
+        (mut schema, sorted_by): (TableSchema, Vec<SortedBy>),
         description: &Description,
-        sorted_by: Vec<SortedBy>,
+        layout: &Layout,
     ) -> Result<Self> {
         let description =
             serde_json::to_string(description).map_err(|error| ErrorKind::Internal.says(error))?;
-        let (format, compression) = (staging.format, staging.compression);
+        let (mut format, mut compression) = (staging.format, staging.compression);
+        if layout.is_intermediate {
+            // Plain types come back from Arrow's files exactly as they were.
+            (format, compression) = (Format::Arrow, Compression::Lz4);
+            schema = TableSchema::new(arrow_schema::Schema::clone(schema.plain()));
+        }
+        let buckets = layout.folders.as_ref().and_then(|folders| folders.buckets);
         Ok(Self {
             place: staging.place().clone(),
-            plan_id,
+            id,
             attempts: staging.attempts(),
             format,
             compression,
-            partitions,
+            partitions: buckets.unwrap_or(stage_partitions),
+            stage_partitions,
+            layout: layout.clone(),
             schema,
             description,
             sorted_by,
         })
+    }
+
+    /// The same files, for a later stage that writes some of them again.
+    pub(crate) fn for_recut(&self, level: u32, layout: &Layout) -> Self {
+        Self { id: (self.id.0, level), layout: layout.clone(), ..self.clone() }
+    }
+
+    pub(crate) fn schema(&self) -> &TableSchema {
+        &self.schema
     }
 
     pub(crate) fn attempts(&self) -> &Path {
@@ -108,26 +137,53 @@ impl OutputPlan {
     /// Starts an attempt at a task that writes parts.
     #[doc(hidden)]
     pub fn new_attempt(&self) -> Receipts {
-        Receipts::new(&self.attempts, self.plan_id)
+        Receipts::new(&self.attempts, self.id)
     }
 
     /// For each finished part of a broadcast merge, the rows of the small side that it has matched.
     #[doc(hidden)]
     pub fn matched_rows(&self) -> impl Iterator<Item = Bytes> {
-        receipts::read(&self.attempts, self.plan_id).filter_map(|receipt| match receipt {
+        receipts::read(&self.attempts, self.id).filter_map(|receipt| match receipt {
             Receipt::Part { matched, .. } => Some(matched),
             Receipt::Tally(_) => None,
         })
     }
 
-    /// The JSON for one part.
-    pub(super) fn metadata(&self, partition: u32) -> String {
+    /// Names the result's `files`, which are in the order of their series, and makes them appear if
+    /// `may_publish` agrees. The `report` is kept for [`Staging::report`].
+    #[doc(hidden)]
+    pub fn publish(
+        &self,
+        staging: &Staging,
+        files: &[WrittenFile],
+        report: &str,
+        may_publish: &dyn Fn() -> bool,
+    ) -> Result<()> {
+        let mut parts = Vec::new();
+        for series in files.chunk_by(|a, b| a.series == b.series) {
+            for (place, file) in series.iter().enumerate() {
+                let Series { folder, partition } = &file.series;
+                let partition =
+                    partition.map(|number| padded(number as usize, self.partitions as usize));
+                let is_counted = partition.is_none() || self.layout.options.file_bytes.is_some();
+                let place = is_counted.then(|| padded(place, series.len()));
+                let numbers = Vec::from_iter(partition.into_iter().chain(place)).join("-");
+                let slash = if folder.is_empty() { "" } else { "/" };
+                let name = format!("{folder}{slash}{PART}{numbers}.{}", self.format.extension());
+                parts.push((AcceptedPart { attempt: file.attempt.clone(), name }, file.bytes));
+            }
+        }
+        staging.publish(self.id.0, parts, report, may_publish)
+    }
+
+    /// The JSON for one part, which may be of one partition.
+    pub(super) fn metadata(&self, partition: Option<u32>) -> String {
         let mut fields: serde_json::Map<_, _> =
             serde_json::from_str(&self.description).unwrap_or_default();
-        for (name, value) in
-            [("version", FORMAT_VERSION), ("partition", partition), ("partitions", self.partitions)]
-        {
-            fields.insert(name.to_owned(), value.into());
+        fields.insert("version".to_owned(), FORMAT_VERSION.into());
+        if let Some(partition) = partition {
+            fields.insert("partition".to_owned(), partition.into());
+            fields.insert("partitions".to_owned(), self.partitions.into());
         }
         serde_json::Value::Object(fields).to_string()
     }

@@ -12,18 +12,16 @@ use std::sync::{Mutex, PoisonError};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::names::{PART, RECEIPTS, attempt_name, receipts_name};
+use super::files::WrittenFile;
+use super::names::{RECEIPTS, receipts_name, stage_receipts_name};
 use crate::storage::{self, Entry, NewFile, StoredFile};
 use crate::{Counts, Error, ErrorKind, Result};
 
-/// What is known of a part that is safe on disk.
+/// What is known of a partition whose files are all safe on disk.
 #[doc(hidden)]
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FinishedPart {
-    pub attempt: u64,
-    pub rows: u64,
-    /// The size of its file.
-    pub bytes: u64,
+    pub files: Vec<WrittenFile>,
     /// The rows that it was made from.
     pub counts: Counts,
 }
@@ -50,14 +48,10 @@ pub struct Receipts {
 
 impl Receipts {
     /// For a new attempt. Its number is random, since a folder may outlive any count of attempts.
-    pub(super) fn new(attempts: &Path, plan_id: u64) -> Self {
+    pub(super) fn new(attempts: &Path, id: (u64, u32)) -> Self {
         let attempt = fastrand::u64(..);
-        let path = attempts.join(format!("{}{attempt}", receipts_name(plan_id)));
+        let path = attempts.join(format!("{}{attempt}", stage_receipts_name(id)));
         Self { attempt, path, file: Mutex::default() }
-    }
-
-    pub fn attempt(&self) -> u64 {
-        self.attempt
     }
 
     pub fn add_tally(&self, counts: Counts) -> Result<()> {
@@ -95,8 +89,8 @@ fn next_entry(file: &mut impl Read) -> Option<Receipt> {
 }
 
 /// All receipts of a plan. Each file counts up to its first torn entry.
-pub(crate) fn read(attempts: &Path, plan_id: u64) -> impl Iterator<Item = Receipt> {
-    let own = receipts_name(plan_id);
+pub(crate) fn read(attempts: &Path, id: (u64, u32)) -> impl Iterator<Item = Receipt> {
+    let own = stage_receipts_name(id);
     let names = storage::names_in(attempts).filter(move |name| name.starts_with(&own));
     let files = names.filter_map(|name| StoredFile::find(&attempts.join(name)).ok()?.open().ok());
     files.flat_map(|file| {
@@ -126,14 +120,10 @@ pub struct Finished {
 }
 
 impl Finished {
-    /// Checks each part against its receipt. `path_of` finds an attempt at a partition.
-    pub(super) fn read(
-        attempts: &Path,
-        plan_id: u64,
-        path_of: impl Fn(u32, u64) -> PathBuf,
-    ) -> Self {
-        let mut finished = Self { plan_id, ..Self::default() };
-        for receipt in read(attempts, plan_id) {
+    /// Checks each part of a plan with this `id` and level against its receipt.
+    pub(super) fn read(attempts: &Path, id: (u64, u32)) -> Self {
+        let mut finished = Self { plan_id: id.0, ..Self::default() };
+        for receipt in read(attempts, id) {
             match receipt {
                 // One that has missed a part's receipt has found too many rows unmatched.
                 Receipt::Tally(counts) => {
@@ -145,9 +135,10 @@ impl Finished {
                 }
                 Receipt::Part { partition, .. } if finished.parts.contains_key(&partition) => {}
                 Receipt::Part { partition, part, .. } => {
-                    let path = path_of(partition, part.attempt);
-                    if let Err(fault) = check(&path, part.bytes) {
-                        finished.damaged.insert(partition, format!("{} {fault}", path.display()));
+                    let check =
+                        |file: &WrittenFile| check(&attempts.join(&file.attempt), file.bytes);
+                    if let Err(fault) = part.files.iter().try_for_each(check) {
+                        finished.damaged.insert(partition, fault);
                     } else {
                         finished.parts.insert(partition, part);
                         finished.damaged.remove(&partition);
@@ -158,8 +149,12 @@ impl Finished {
         finished
     }
 
+    pub fn files(&self) -> impl Iterator<Item = &WrittenFile> {
+        self.parts.values().flat_map(|part| &part.files)
+    }
+
     pub fn rows(&self) -> u64 {
-        self.parts.values().map(|part| part.rows).fold(0, u64::saturating_add)
+        self.files().map(|file| file.rows).fold(0, u64::saturating_add)
     }
 
     pub fn counts(&self) -> Counts {
@@ -170,26 +165,17 @@ impl Finished {
     pub(super) fn is_of_another_plan(&self, name: &str) -> bool {
         name.starts_with(RECEIPTS) && !name.starts_with(&receipts_name(self.plan_id))
     }
-
-    /// Whether a file among the attempts is a part that does not count.
-    pub(super) fn is_spare_part(&self, name: &str) -> bool {
-        let Some(rest) = name.strip_prefix(PART) else { return false };
-        let partition = rest.split('.').next().and_then(|number| number.parse().ok());
-        partition.is_none_or(|partition| {
-            self.parts
-                .get(&partition)
-                .is_none_or(|part| attempt_name(partition, part.attempt) != name)
-        })
-    }
 }
 
-fn check(path: &Path, bytes: u64) -> Result<(), String> {
+/// Fails with what is wrong, unless there is a file of this size.
+pub(super) fn check(path: &Path, bytes: u64) -> Result<(), String> {
+    let name = path.display();
     match storage::stat(path) {
         Ok(Entry::File(found)) if found.len == bytes => Ok(()),
         Ok(Entry::File(found)) => {
-            Err(format!("has {} bytes, and its receipt says {bytes}", found.len))
+            Err(format!("{name} has {} bytes, and its receipt says {bytes}", found.len))
         }
-        _ => Err("has a receipt, and is not there".to_owned()),
+        _ => Err(format!("{name} has a receipt, and is not there")),
     }
 }
 
@@ -201,23 +187,19 @@ mod tests {
     fn only_whole_entries_of_whole_parts_of_the_plan_count() {
         let folder = tempfile::tempdir().unwrap();
         let folder = folder.path();
-        let receipts = Receipts::new(folder, 7);
+        let receipts = Receipts::new(folder, (7, 0));
         for (partition, content) in [(0, "four"), (1, "cut"), (2, "four")] {
-            std::fs::write(folder.join(attempt_name(partition, receipts.attempt)), content)
-                .unwrap();
-            let part = FinishedPart {
-                attempt: receipts.attempt,
-                rows: 1,
-                bytes: 4,
-                counts: Counts::default(),
-            };
+            let attempt = super::super::names::attempt_name(partition, 1, 0);
+            std::fs::write(folder.join(&attempt), content).unwrap();
+            let files = vec![WrittenFile { attempt, bytes: 4, ..WrittenFile::default() }];
+            let part = FinishedPart { files, counts: Counts::default() };
             receipts.add(&Receipt::Part { partition, part, matched: Bytes::new() }).unwrap();
         }
-        let path_of = |partition, attempt| folder.join(attempt_name(partition, attempt));
         let found =
-            |plan_id| Vec::from_iter(Finished::read(folder, plan_id, path_of).parts.into_keys());
+            |plan_id| Vec::from_iter(Finished::read(folder, (plan_id, 0)).parts.into_keys());
         assert_eq!((found(7), found(8)), (vec![0, 2], vec![]));
-        assert!(Finished::read(folder, 7, path_of).damaged[&1].contains("has 3 bytes"));
+        assert!(Finished::read(folder, (7, 1)).parts.is_empty());
+        assert!(Finished::read(folder, (7, 0)).damaged[&1].contains("has 3 bytes"));
 
         let whole = std::fs::read(&receipts.path).unwrap();
         for place in whole.len() * 2 / 3..whole.len() {

@@ -1,13 +1,16 @@
 //! An output from the outside: its place is claimed, its parts are checked, and they are made to appear.
 
-use std::io::{self, BufWriter};
+use std::collections::HashSet;
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use super::names::{PART, attempt_name};
-use super::receipts::{Finished, has_parts};
+use super::names::{PART, SEED, attempt_name, padded, result_name};
+use super::receipts::{Finished, check, has_parts};
 use crate::format::METADATA_KEY;
-use crate::storage::{self, AcceptedPart, Commit, OutputPlace, OutputRules, Owner};
-use crate::{Compression, ErrorKind, Format, Result};
+use crate::storage::{
+    self, AcceptedPart, Commit, Existing, OutputPlace, OutputRules, Owner, StoredFile,
+};
+use crate::{Compression, Error, ErrorKind, Format, Result};
 
 /// An output that is being made. Dropping it removes all that was written.
 pub struct Staging {
@@ -27,7 +30,8 @@ impl Staging {
         overwrite: bool,
         inputs: impl Iterator<Item = &'a Path>,
     ) -> Result<Self> {
-        let staging = Self::begin_job(target, format, compression, overwrite, inputs, None)?;
+        let existing = Existing { overwrite, append: false };
+        let staging = Self::begin_job(target, format, compression, existing, inputs, None)?;
         staging.inherit();
         Ok(staging)
     }
@@ -39,15 +43,15 @@ impl Staging {
         target: &Path,
         format: Format,
         compression: Option<Compression>,
-        overwrite: bool,
+        existing: Existing,
         inputs: impl Iterator<Item = &'a Path>,
         fingerprint: Option<&str>,
     ) -> Result<Self> {
         let storage = storage::of(target)?;
         let compression = format.compression(compression)?;
         let inputs = &Vec::from_iter(inputs);
-        let commit = storage
-            .begin_output(target, OutputRules { overwrite, is_part, inputs, fingerprint })?;
+        let commit =
+            storage.begin_output(target, OutputRules { existing, is_part, inputs, fingerprint })?;
         Ok(Self { commit, format, compression, owns_files: true })
     }
 
@@ -130,19 +134,34 @@ impl Staging {
         self.commit.has_appeared()
     }
 
-    fn part_name(&self, partition: u32, partitions: usize) -> String {
-        let digits = partitions.saturating_sub(1).to_string().len().max(5);
-        format!("{PART}{partition:0digits$}.{}", self.format.extension())
+    /// The seed that an earlier run of this job has chosen, or else a new one. It is small enough for
+    /// any reader of JSON to get it right.
+    pub(crate) fn seed(&self) -> Result<u64> {
+        let names = storage::names_in(&self.attempts());
+        if let Some(seed) = names.filter_map(|name| name.strip_prefix(SEED)?.parse().ok()).min() {
+            return Ok(seed);
+        }
+        let seed = fastrand::u64(..1 << 53);
+        self.save(&format!("{SEED}{seed}"), &[]).map(|()| seed)
     }
 
-    /// What has been done of the plan that has this id, and so many partitions.
+    /// Leaves a file among the attempts.
+    fn save(&self, name: &str, content: &[u8]) -> Result<()> {
+        let path = self.attempts().join(name);
+        let storage = storage::of(&path)?;
+        self.commit.remove_attempt(name);
+        let save = || {
+            let mut file = storage.create(&path)?;
+            file.write_all(content)?;
+            file.finish().map(drop)
+        };
+        save().map_err(|error| ErrorKind::Output.at(&path, format!("cannot be written: {error}")))
+    }
+
+    /// What has been done of a stage that has this id, and so many others before it.
     #[doc(hidden)]
-    pub fn finished(&self, plan_id: u64, partitions: u32) -> Finished {
-        let (attempts, has_appeared) = (self.attempts(), self.has_appeared());
-        Finished::read(&attempts, plan_id, |partition, attempt| match has_appeared {
-            true => self.target().join(self.part_name(partition, partitions as usize)),
-            false => attempts.join(attempt_name(partition, attempt)),
-        })
+    pub fn finished(&self, plan_id: u64, level: u32) -> Finished {
+        Finished::read(&self.attempts(), (plan_id, level))
     }
 
     /// Whether parts have been finished by another plan than these were.
@@ -151,11 +170,14 @@ impl Staging {
         storage::names_in(&self.attempts()).any(|name| finished.is_of_another_plan(&name))
     }
 
-    /// Frees the room of parts that are unfinished, repeated, or of another plan.
+    /// Frees the room of parts that are unfinished, repeated, or of another plan than these stages.
     #[doc(hidden)]
-    pub fn remove_all_but(&self, finished: &Finished) {
+    pub fn remove_all_but(&self, stages: &[Finished]) {
+        let files = stages.iter().flat_map(Finished::files);
+        let kept = HashSet::<&String>::from_iter(files.map(|file| &file.attempt));
         for name in storage::names_in(&self.attempts()) {
-            if finished.is_spare_part(&name) || finished.is_of_another_plan(&name) {
+            let is_of_another_plan = stages.iter().any(|stage| stage.is_of_another_plan(&name));
+            if name.starts_with(PART) && !kept.contains(&name) || is_of_another_plan {
                 self.commit.remove_attempt(&name);
             }
         }
@@ -163,17 +185,45 @@ impl Staging {
 
     /// Gathers the accepted attempt of each part, and makes the output appear.
     pub fn commit(self, attempts: &[u64]) -> Result<()> {
-        self.publish(attempts, &|| true)
+        let parts = (0..).zip(attempts).map(|(partition, attempt)| AcceptedPart {
+            attempt: attempt_name(partition, *attempt, 0),
+            name: format!(
+                "{PART}{}.{}",
+                padded(partition as usize, attempts.len()),
+                self.format.extension()
+            ),
+        });
+        self.commit.commit(&Vec::from_iter(parts), &|| true)
     }
 
-    /// The same, if `may_publish` agrees at the last moment. Nothing is removed, whatever happens.
+    /// Makes parts appear, if `may_publish` agrees at the last moment. Nothing is removed, whatever
+    /// happens. Each has so many bytes, and the job's `report` is kept for [`report`](Self::report).
+    pub(super) fn publish(
+        &self,
+        plan_id: u64,
+        parts: Vec<(AcceptedPart, u64)>,
+        report: &str,
+        may_publish: &dyn Fn() -> bool,
+    ) -> Result<()> {
+        let sizes = Vec::from_iter(parts.iter().map(|(part, bytes)| (&part.name, bytes)));
+        self.save(
+            &result_name(plan_id),
+            &rmp_serde::to_vec(&(report, sizes)).map_err(Error::internal)?,
+        )?;
+        self.commit.commit(&Vec::from_iter(parts.into_iter().map(|(part, _)| part)), may_publish)
+    }
+
+    /// The report of a plan's result that has appeared, if its files are still as they were.
     #[doc(hidden)]
-    pub fn publish(&self, attempts: &[u64], may_publish: &dyn Fn() -> bool) -> Result<()> {
-        let parts = (0..).zip(attempts).map(|(partition, attempt)| AcceptedPart {
-            attempt: attempt_name(partition, *attempt),
-            name: self.part_name(partition, attempts.len()),
-        });
-        self.commit.commit(&Vec::from_iter(parts), may_publish)
+    pub fn report(&self, plan_id: u64) -> Option<String> {
+        let file =
+            StoredFile::find(&self.attempts().join(result_name(plan_id))).ok()?.open().ok()?;
+        let (report, sizes): (String, Vec<(String, u64)>) =
+            rmp_serde::from_read(file.buffered()).ok()?;
+        sizes
+            .iter()
+            .all(|(name, bytes)| check(&self.target().join(name), *bytes).is_ok())
+            .then_some(report)
     }
 }
 
@@ -204,6 +254,15 @@ impl OutputPlace {
             storage.discard_output(self);
         }
         is_worth_keeping
+    }
+
+    /// Fails if the job would add a `folder` to a lake that has it, and may not replace that.
+    pub(super) fn check_room_for(&self, folder: &str) -> Result<()> {
+        let path = self.target.join(folder);
+        if self.append && !self.overwrite && storage::names_in(&path).next().is_some() {
+            return Err(storage::folder_exists(&path));
+        }
+        Ok(())
     }
 
     /// Tells one whole result at the target from another. `None` if there is none.

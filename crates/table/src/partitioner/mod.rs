@@ -1,12 +1,20 @@
 //! Decides which partition each row goes to.
 
+mod random;
 mod range;
 
+use std::ops::Range;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::UInt64Type;
 use arrow_array::{ArrayRef, RecordBatch};
 use serde::{Deserialize, Serialize};
 
+pub use self::random::{RandomPartitioner, random_rank};
 pub use self::range::{RangePartitioner, put_rank, ranks};
+use crate::error::malformed;
 use crate::keys::Keys;
+use crate::output::Recut;
 use crate::shard::{Allocate, scatter_with};
 use crate::{Parcel, Result, hash};
 
@@ -14,7 +22,7 @@ use crate::{Parcel, Result, hash};
 const HASHED_ROWS: usize = 4096;
 
 /// How a stage brings together the rows that its operator needs in one place.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Partitioner {
     /// By the hash of the keys, so that equal keys meet.
     Hash,
@@ -24,21 +32,53 @@ pub enum Partitioner {
     Broadcast { small_side: usize },
     /// By the hash, with no exchange: each side's files are already bucketed by it.
     Bucketed,
+    /// By the hash of a lake's folder and bucket, which are the keys.
+    Folders,
+    /// By a hash of all columns, so that equal rows meet.
+    WholeRow,
+    /// By ranges of the rows' random ranks, which are the key.
+    Random(RandomPartitioner),
+    /// There is no exchange. Each partition is a stretch of the input.
+    InOrder(Vec<Stretch>),
+}
+
+/// Consecutive pieces of an input.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Stretch {
+    pub pieces: Range<usize>,
+    /// Set if they are the job's own files.
+    pub recut: Option<Recut>,
 }
 
 impl Partitioner {
     /// Says where a batch's rows go, given their `key_values` and the `position` of the first in its
-    /// side's input. `bounds` are a range partitioner's.
+    /// side's input. `bounds` are a range partitioner's, and the `seed` is a random one's.
     pub fn route(
         &self,
         keys: &Keys,
         key_values: Vec<ArrayRef>,
         position: u64,
         bounds: &[u8],
+        seed: Option<u64>,
         partitions: u32,
     ) -> Result<Route> {
         Ok(match self {
-            Self::Hash | Self::Broadcast { .. } | Self::Bucketed => Route::Keys(key_values),
+            Self::Hash | Self::Broadcast { .. } | Self::Bucketed | Self::Folders => {
+                Route::Keys(key_values)
+            }
+            Self::InOrder(_) => return Err(malformed()),
+            Self::WholeRow => {
+                let rows = keys.encode(&key_values)?;
+                let mut hashes = Vec::from_iter(rows.iter().map(|row| hash::murmur3(row.data())));
+                hash::bucket(&mut hashes, partitions);
+                Route::Partitions(hashes)
+            }
+            Self::Random(random) => {
+                let ranks =
+                    key_values.first().and_then(|ranks| ranks.as_primitive_opt::<UInt64Type>());
+                let (ranks, seed) = ranks.zip(seed).ok_or_else(malformed)?;
+                Route::Partitions(random.partitions_of(ranks.values(), seed, partitions))
+            }
             Self::Range(_) => {
                 let rows = keys.encode(&key_values)?;
                 Route::Partitions(range::partitions_of(&rows, position, bounds, partitions))

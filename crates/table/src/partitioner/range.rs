@@ -14,7 +14,7 @@ use crate::hash::murmur3;
 use crate::keys::{Keys, prefix};
 use crate::limits::{MAX_RANK_BYTES, MAX_SAMPLES, SAMPLES_PER_PARTITION};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct RangePartitioner {
     /// One row of every so many is sampled.
     stride: u64,

@@ -51,7 +51,7 @@ impl TablePlan {
     }
 
     fn bin_schemas(&self) -> Vec<SchemaRef> {
-        self.stage.sides.iter().map(|side| with_places(side.source.schema().plain())).collect()
+        self.stage.sides.iter().map(|side| with_places(side.schema().plain())).collect()
     }
 }
 

@@ -123,10 +123,13 @@ fn matches([left, right]: &[Sample; 2]) -> (f64, Option<u64>) {
 }
 
 impl Planned {
-    /// `None` unless it is a merge.
+    /// `None` unless it is a merge that pairs rows.
     #[doc(hidden)]
     pub fn estimate_merge(&self, workspace: &Arc<dyn Workspace>) -> Result<Option<MergeEstimate>> {
         let Operator::Join(columns) = &self.plan.stage.operator else { return Ok(None) };
+        if columns.how.only_filters() {
+            return Ok(None);
+        }
         let kept = (0..2).filter(|side| columns.how.keeps(*side)).map(|side| self.rows[side]).max();
         let limit = BLOW_UP_FACTOR.saturating_mul(self.rows[0].saturating_add(self.rows[1]));
         let mut estimate = MergeEstimate { rows: 0, blows_up: false, top_key: Vec::new() };

@@ -36,7 +36,7 @@ pub struct InputInfo {
 }
 
 /// How evenly a sample of the rows spreads.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Skew {
     /// The rows that were looked at.
     pub sampled_rows: u64,
@@ -61,7 +61,7 @@ pub struct Explanation {
     pub keys: Vec<ColumnInfo>,
     /// The result's columns.
     pub schema: Vec<ColumnInfo>,
-    /// The result's parts.
+    /// The result's parts, or those of each of its folders, before any are cut to a size.
     pub partitions: u32,
     /// From a sample.
     pub skew: Skew,
@@ -71,11 +71,26 @@ fn info(field: &arrow_schema::Field) -> ColumnInfo {
     ColumnInfo { name: field.name().clone(), r#type: field.data_type().to_string() }
 }
 
+impl Stage {
+    /// How many of its keys, from the first on, the user has named.
+    fn users_keys(&self) -> usize {
+        match (&self.partitioner, &self.layout.folders) {
+            (Partitioner::WholeRow | Partitioner::Random(_), _) => 0,
+            (Partitioner::Folders, Some(folders)) => folders.columns.len(),
+            _ => self.keys.fields().count(),
+        }
+    }
+}
+
 fn in_words(stage: &Stage) -> String {
     let split = match stage.partitioner {
         Partitioner::Hash if stage.sides.len() > 1 => "split both sides by the keys' hash",
         Partitioner::Hash => "split by the keys' hash",
         Partitioner::Range(_) => "sample, split by range",
+        Partitioner::Folders => "split by folder",
+        Partitioner::WholeRow => "split by the hash of whole rows",
+        Partitioner::Random(_) => "split by random rank",
+        Partitioner::InOrder(_) => return "no exchange: copy the rows in order, write".to_owned(),
         Partitioner::Bucketed => {
             return "no exchange, since both sides are bucketed by the keys: join each bucket where it is read, write".to_owned();
         }
@@ -92,24 +107,39 @@ impl Planned {
     /// Reads a sample of the keys, and writes nothing.
     pub fn explain(&self) -> Result<Explanation> {
         let stage = &self.plan.stage;
+        let shown = stage.users_keys();
+        let last = self.plan.second.as_deref().unwrap_or(stage);
         let inputs = stage.sides.iter().enumerate().map(|(index, side)| {
-            let columns = side.source.schema().declared();
+            let columns = side.schema().declared();
             InputInfo {
                 files: side.source.files().map_or(0, |source| source.paths().count()),
                 pieces: side.pieces,
                 rows: self.rows[index],
                 bytes: self.bytes[index],
-                keys: side.key_columns.iter().map(|key| info(columns.field(*key))).collect(),
+                keys: side.key_columns[..shown]
+                    .iter()
+                    .map(|key| info(columns.field(*key)))
+                    .collect(),
             }
         });
-        let result = stage.result_schema()?.declared();
+        let result = last.result_schema()?;
+        let mut steps = Vec::from_iter(
+            [Some(stage), self.plan.second.as_deref()].into_iter().flatten().map(in_words),
+        );
+        if last.layout.options.file_bytes.is_some() {
+            steps.push("cut anew any files that are far from the size".to_owned());
+        }
         Ok(Explanation {
             kind: self.plan.kind(),
-            plan: in_words(stage),
+            plan: steps.join("; then "),
             inputs: inputs.collect(),
-            keys: stage.keys.fields().map(|(field, _)| info(field)).collect(),
-            schema: result.fields().iter().map(|field| info(field)).collect(),
-            partitions: self.plan.partitions(),
+            keys: stage.keys.fields().take(shown).map(|(field, _)| info(field)).collect(),
+            schema: result.declared().fields().iter().map(|field| info(field)).collect(),
+            partitions: last
+                .layout
+                .folders
+                .as_ref()
+                .map_or(last.partitions, |folders| folders.buckets.unwrap_or(1)),
             skew: self.skew(&workspace::unlimited())?,
         })
     }
@@ -118,6 +148,9 @@ impl Planned {
     #[doc(hidden)]
     pub fn skew(&self, workspace: &Arc<dyn Workspace>) -> Result<Skew> {
         let plan = &self.plan;
+        if plan.stage.users_keys() < plan.stage.keys.fields().count().max(1) {
+            return Ok(Skew::default());
+        }
         let all = self.rows[0].saturating_add(self.rows[1]) as f64;
         // By the keys' digests, since keys may be long.
         let mut counts = HashMap::<u64, f64>::new();

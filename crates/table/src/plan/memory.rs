@@ -2,7 +2,10 @@
 
 use super::TablePlan;
 use crate::cut::overhead_bytes;
-use crate::limits::{ARRAYS_AT_ONCE, MAX_CHUNK_BYTES, ROW_COPIES, STREAM_BYTES};
+use crate::limits::{
+    ARRAYS_AT_ONCE, MAX_CHUNK_BYTES, MAX_LIGHT_ZSTD_LEVEL, ROW_COPIES, STREAM_BYTES,
+    ZSTD_TABLES_BYTES,
+};
 use crate::operator::Memory;
 use crate::output::writer_bytes;
 use crate::{Block, Piece};
@@ -23,13 +26,15 @@ impl TablePlan {
         (piece.batches_bytes(self.stage.bins.batch_bytes()) as usize, reader as usize)
     }
 
-    /// The memory for writing the result, as its two shares: the writer's, and that of the arrays and
-    /// column chunks, which for a wide table is much however few rows they have.
+    /// The memory for writing the result, as its two shares: the writer's, and what is needed however
+    /// few the rows are: a codec's tables, and the arrays and column chunks of a wide table.
     #[doc(hidden)]
     pub fn writing_shares(&self) -> (usize, usize) {
         let fields = self.stage.sides.iter().map(|side| side.source.schema().plain().fields());
         let writer = writer_bytes(fields.clone().map(|fields| fields.len()).sum());
-        (writer, ARRAYS_AT_ONCE * fields.map(overhead_bytes).sum::<usize>())
+        let level = self.stage.layout.options.compression_level;
+        let tables = if level > Some(MAX_LIGHT_ZSTD_LEVEL) { ZSTD_TABLES_BYTES } else { 0 };
+        (writer, tables + ARRAYS_AT_ONCE * fields.map(overhead_bytes).sum::<usize>())
     }
 
     /// The memory that [`assemble`](Self::assemble) and a writer need, and the scratch memory that

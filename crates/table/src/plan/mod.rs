@@ -3,12 +3,17 @@
 //! The client's planner makes a [`Stage`] of sources, a partitioner, an operator and a sink. Each task
 //! of the job is then one [`Step`], which a worker does by calling a method of [`TablePlan`].
 
+mod added;
+mod arranged;
 mod bins;
 mod broadcast;
 mod bucketed;
 mod divide;
 mod estimate;
 mod explain;
+mod folders;
+mod in_order;
+mod later;
 mod memory;
 mod pending;
 mod planner;
@@ -19,6 +24,8 @@ mod stage;
 mod step;
 #[cfg(test)]
 mod tests;
+mod work;
+mod writing;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -34,14 +41,14 @@ pub use self::pending::Pending;
 pub use self::planner::{Planned, StageInput};
 pub use self::query::Query;
 pub use self::split::Splitter;
+use self::stage::Stage;
 pub use self::stage::StageSource;
-use self::stage::{Stage, StageSink};
 pub use self::step::Step;
+pub use self::work::{Arrangement, Work};
 use crate::limits::MAX_PARTITIONS;
-use crate::output::{Description, KeyDescription, SortedBy};
 use crate::partitioner::Partitioner;
 use crate::schema::restore;
-use crate::{Block, Counts, OutputPlan, Result, Scratch, Sink, Source, Staging, hash};
+use crate::{Block, Counts, OutputPlan, Result, Scratch, Sink, Source};
 
 /// What cuts batches into shards, and holds them. The result is the same.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +66,10 @@ pub enum Engine {
 #[derive(Serialize, Deserialize)]
 pub struct TablePlan {
     stage: Stage,
+    /// The stage that reads this one's files, with no input yet.
+    second: Option<Box<Stage>>,
+    /// If it is not its job's first stage: the id of the first, and how many come before this one.
+    after: Option<(u64, u32)>,
     /// What splits the batches.
     pub engine: Engine,
 }
@@ -86,19 +97,20 @@ impl TablePlan {
         self.stage.bins.partitions_of(bin)
     }
 
-    /// Equal for plans that give the same parts.
+    /// Equal for jobs that give the same parts.
     #[doc(hidden)]
     pub fn id(&self) -> Result<u64> {
-        self.stage.id()
+        match (self.after, &self.second) {
+            (Some((first, _)), _) => Ok(first),
+            (None, Some(second)) => Ok(crate::hash::digest(&(self.stage.id()?, second.id()?))),
+            (None, None) => self.stage.id(),
+        }
     }
 
-    /// Whether its tasks may touch a path. Those that only scan text are not told of theirs in advance.
+    /// How many stages of its job come before it.
     #[doc(hidden)]
-    pub fn may_use(&self, path: &Path) -> bool {
-        let in_output = self.output().is_some_and(|output| {
-            path.starts_with(&output.place().folder) || self.paths().next().is_none()
-        });
-        in_output || self.paths().any(|input| input == path)
+    pub fn level(&self) -> u32 {
+        self.after.map_or(0, |(_, level)| level)
     }
 
     /// The input files.
@@ -135,64 +147,6 @@ impl TablePlan {
             Partitioner::Broadcast { small_side } => Some(small_side),
             _ => None,
         }
-    }
-
-    /// Has the result written to a folder.
-    pub fn write_to(&mut self, staging: &Staging) -> Result<()> {
-        let stage = &self.stage;
-        let is_sorted = stage.operator.sorts_by_keys();
-        let mut keys = Vec::new();
-        let mut sorted_by = Vec::new();
-        for ((field, descending), &column) in stage.keys.fields().zip(&stage.side(0)?.key_columns) {
-            keys.push(KeyDescription::new(field, is_sorted.then_some(descending)));
-            if is_sorted {
-                sorted_by.push(SortedBy { column, descending });
-            }
-        }
-        let hash = self.is_hashed().then_some(hash::NAME);
-        let description = Description { kind: self.kind(), keys, hash };
-        let schema = stage.result_schema()?.clone();
-        let output = OutputPlan::new(
-            staging,
-            stage.id()?,
-            stage.partitions,
-            schema,
-            &description,
-            sorted_by,
-        )?;
-        if stage.files().any(|source| source.bad_rows().is_some()) {
-            let save = |out: &mut dyn std::io::Write| {
-                stage.files().try_for_each(|source| source.save_bad_rows(out))
-            };
-            staging.save_bad_rows(self.paths(), save)?;
-        }
-        for side in &mut self.stage.sides {
-            if let StageSource::Files(source) = &mut side.source {
-                source.save_findings_in(staging.attempts());
-            }
-        }
-        self.stage.sink = StageSink::Files(Box::new(output));
-        Ok(())
-    }
-
-    /// The rows of text that were left out as unreadable. Only the planner's copy knows them.
-    #[doc(hidden)]
-    pub fn bad_rows(&self) -> u64 {
-        self.stage.files().filter_map(Source::bad_rows).sum()
-    }
-
-    /// Where the result is written, if anywhere.
-    pub fn output(&self) -> Option<&OutputPlan> {
-        match &self.stage.sink {
-            StageSink::Files(output) => Some(output),
-            StageSink::Function => None,
-        }
-    }
-
-    /// The same, for the steps that only a job with files has.
-    #[doc(hidden)]
-    pub fn files_output(&self) -> Result<&OutputPlan> {
-        self.output().ok_or_else(crate::error::malformed)
     }
 
     /// Proves that this machine sees the inputs, and the output's folder.

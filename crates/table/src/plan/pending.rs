@@ -8,27 +8,27 @@ use super::TablePlan;
 use super::planner::Planned;
 use super::query::Query;
 use super::stage::StageSource;
+use super::work::Work;
 use crate::input::{ScanTask, UnreadInput};
 use crate::keys::Keys;
 use crate::operator::Operator;
 use crate::partitioner::Partitioner;
-use crate::{Format, Result, Staging, TableSchema};
+use crate::{Result, Staging, TableSchema};
 
 /// A query whose files have been found.
 #[doc(hidden)]
 #[derive(Serialize, Deserialize)]
 pub struct Pending {
-    query: Query,
-    partitions: Option<u32>,
-    output: Format,
+    work: Work,
     inputs: Vec<UnreadInput>,
 }
 
 impl Pending {
     /// Finds the files, and reads a sample of any large text.
-    pub fn new(query: Query, partitions: Option<u32>, output: Format) -> Result<Self> {
-        let inputs = query.tables().into_iter().map(|(table, keys)| UnreadInput::find(table, keys));
-        Ok(Self { inputs: inputs.collect::<Result<_>>()?, query, partitions, output })
+    pub fn new(work: Work) -> Result<Self> {
+        work.check()?;
+        let inputs = work.tables().into_iter().map(|(table, keys)| UnreadInput::find(table, keys));
+        Ok(Self { inputs: inputs.collect::<Result<_>>()?, work })
     }
 
     /// The input files.
@@ -47,18 +47,19 @@ impl Pending {
     }
 
     /// A plan from the samples, which may be run in the hope that the [real one](Self::plan) will
-    /// [give the same parts](TablePlan::id). Its counts of rows are estimates. A sort and a
-    /// broadcast have none, since their parts depend on where pieces end.
+    /// [give the same parts](TablePlan::id). Its counts of rows are estimates. A sort, a
+    /// broadcast and a shuffle with more wishes have none, since their parts depend on exact counts.
     pub fn draft(&self) -> Option<Planned> {
-        if matches!(self.query, Query::Sort(..)) || !self.inputs.iter().all(UnreadInput::has_draft)
+        if matches!(self.work.query, Query::Sort(..))
+            || !self.work.is_plain()
+            || !self.inputs.iter().all(UnreadInput::has_draft)
         {
             return None;
         }
         // What a sample gives to warn of, or to refuse, is for the real plan to say.
         tracing::subscriber::with_default(tracing::subscriber::NoSubscriber::new(), || {
-            let inputs = self.inputs.iter().map(|input| input.draft(self.output));
-            let draft =
-                self.query.plan_inputs(inputs.collect::<Result<_>>().ok()?, self.partitions);
+            let inputs = self.inputs.iter().map(|input| input.draft(self.work.format));
+            let draft = self.work.plan_inputs(inputs.collect::<Result<_>>().ok()?);
             draft.ok().filter(|draft| draft.plan.broadcast_side().is_none())
         })
     }
@@ -70,8 +71,8 @@ impl Pending {
 
     /// The plan that fits every value. It reads the text of which a folder has no findings.
     pub fn plan(&self, findings: Option<&Path>) -> Result<Planned> {
-        let inputs = self.inputs.iter().map(|input| input.plan(self.output, findings));
-        self.query.plan_inputs(inputs.collect::<Result<_>>()?, self.partitions)
+        let inputs = self.inputs.iter().map(|input| input.plan(self.work.format, findings));
+        self.work.plan_inputs(inputs.collect::<Result<_>>()?)
     }
 }
 

@@ -5,11 +5,15 @@ use serde::{Deserialize, Serialize};
 use super::bins::{Bins, ClusterSize};
 use super::stage::{Side, Stage, StageSink, StageSource};
 use super::{Engine, TablePlan};
+use crate::format::FileOptions;
 use crate::hash::digest;
 use crate::keys::Keys;
-use crate::limits::{MAX_BROADCAST_BYTES, MAX_PARTITIONS, MAX_UNBINNED_PARTITIONS, PART_BYTES};
+use crate::limits::{
+    INPUT_PER_FILE_SIZE, MAX_BROADCAST_BYTES, MAX_PARTITIONS, MAX_UNBINNED_PARTITIONS, PART_BYTES,
+};
 use crate::operator::Operator;
 use crate::operator::join::JoinColumns;
+use crate::output::Layout;
 use crate::partitioner::{Partitioner, RangePartitioner};
 use crate::piece::{join_pieces, total_bytes, total_rows};
 use crate::{ErrorKind, Input, MergeOptions, Piece, Result};
@@ -62,25 +66,17 @@ impl Planned {
     pub fn sort(input: Input, by: &[(String, bool)], partitions: Option<u32>) -> Result<Self> {
         let (names, descending): (Vec<_>, Vec<_>) = by.iter().cloned().unzip();
         let key_columns = input.source.schema.keys(&names)?;
+        let sort_by = key_columns.iter().copied().zip(descending.clone()).collect();
         let keys = Keys::of(&input.source.schema, &key_columns).descending(descending);
-        for (key, _) in keys.fields().filter(|(key, _)| key.dict_is_ordered() == Some(true)) {
-            let name = key.name();
-            tracing::warn!(
-                "{name:?} is sorted by its values, and not by the order of its categories"
-            );
-        }
         for column in &key_columns {
-            input.source.doubt_text_order(&input.pieces, *column)?;
+            input.source.doubt_order(&input.pieces, *column)?;
         }
         let partitions = choose_partitions(partitions, input.bytes())?;
         let partitioner = Partitioner::Range(RangePartitioner::new(input.rows(), partitions));
-        Ok(Self::new(
-            vec![(input.into(), key_columns)],
-            keys,
-            partitioner,
-            partitions,
-            Operator::Sort,
-        ))
+        let sides = vec![(input.into(), key_columns)];
+        let mut planned = Self::new(sides, keys, partitioner, partitions, Operator::Sort);
+        planned.plan.stage.sort_by = sort_by;
+        Ok(planned)
     }
 
     /// A merge.
@@ -103,11 +99,13 @@ impl Planned {
             StageSource::Held(_) => Ok(false),
         };
         let schemas = inputs.each_ref().map(|input| input.source.schema());
-        let (columns, keys, key_columns) = JoinColumns::new(schemas, options, &exceeds_int64)?;
+        let real_columns = inputs.each_ref().map(|input| input.source.real_columns());
+        let (columns, keys, key_columns) =
+            JoinColumns::new(schemas, real_columns, options, &exceeds_int64)?;
         let bytes = inputs.each_ref().map(|input| total_bytes(&input.pieces));
         let were_asked_for = partitions.is_some();
         let partitions = choose_partitions(partitions, bytes[0].saturating_add(bytes[1]))?;
-        let small_side = usize::from(bytes[1] <= bytes[0]);
+        let small_side = usize::from(bytes[1] <= bytes[0] || options.how.only_filters());
         // No one probe can tell that a broadcast row has no partner anywhere.
         let can_broadcast = options.any_layout && !options.how.keeps(small_side);
         let partitioner = if can_broadcast && bytes[small_side] <= MAX_BROADCAST_BYTES {
@@ -126,7 +124,10 @@ impl Planned {
     /// Whether the exchange has so many partitions that it should be [fitted](Self::fit_to) to its cluster.
     #[doc(hidden)]
     pub fn wants_bins(&self) -> bool {
-        let has_exchange = self.plan.broadcast_side().is_none() && !self.plan.is_bucketed();
+        let has_exchange = !matches!(
+            self.plan.stage.partitioner,
+            Partitioner::Broadcast { .. } | Partitioner::Bucketed | Partitioner::InOrder(_)
+        );
         has_exchange && self.plan.partitions() > MAX_UNBINNED_PARTITIONS
     }
 
@@ -145,6 +146,13 @@ impl Planned {
         }
     }
 
+    /// If it `may_join_files`, those of a given size can have rows of several partitions.
+    pub(super) fn set_files(&mut self, options: FileOptions, may_join_files: bool) {
+        let layout = &mut self.plan.stage.layout;
+        layout.options = options;
+        layout.is_one_series = may_join_files && options.file_bytes.is_some();
+    }
+
     /// Takes each input with its key columns.
     pub(super) fn new(
         inputs: Vec<(StageInput, Vec<usize>)>,
@@ -155,15 +163,33 @@ impl Planned {
     ) -> Self {
         let sink = StageSink::Function;
         let bins = Bins::one_for_each(partitions);
-        let stage =
-            Stage { sides: Vec::new(), keys, partitioner, partitions, bins, operator, sink };
-        let plan = TablePlan { stage, engine: Engine::Cpu };
+        let mut layout = Layout::default();
+        if let [(StageInput { source, .. }, _)] = &inputs[..] {
+            let has_members = source.real_columns() < source.schema().plain().fields().len();
+            layout.kept = has_members.then(|| (0..source.real_columns()).collect());
+        }
+        let (sides, seed, sort_by) = Default::default();
+        let stage = Stage {
+            sides,
+            keys,
+            partitioner,
+            partitions,
+            bins,
+            operator,
+            seed,
+            sort_by,
+            layout,
+            sink,
+        };
+        let plan = TablePlan { stage, second: None, after: None, engine: Engine::Cpu };
         let mut planned = Self { plan, pieces: Vec::new(), rows: [0; 2], bytes: [0; 2] };
         for (side, (StageInput { source, pieces }, key_columns)) in inputs.into_iter().enumerate() {
             planned.rows[side] = total_rows(&pieces);
             planned.bytes[side] = total_bytes(&pieces);
             planned.plan.stage.sides.push(Side {
                 source,
+                added: Vec::new(),
+                widened: None,
                 key_columns,
                 pieces: pieces.len() as u32,
                 rows: planned.rows[side],
@@ -175,7 +201,17 @@ impl Planned {
     }
 }
 
-fn choose_partitions(asked: Option<u32>, input_bytes: u64) -> Result<u32> {
+/// The decoded input for a task that writes files of a size.
+pub(super) fn bytes_for_files(file_bytes: u64) -> u64 {
+    file_bytes.saturating_mul(INPUT_PER_FILE_SIZE).max(PART_BYTES)
+}
+
+/// So few partitions that each has several files of a size.
+pub(super) fn partitions_for_files(input_bytes: u64, file_bytes: u64) -> u32 {
+    1 << (input_bytes / bytes_for_files(file_bytes)).clamp(1, MAX_PARTITIONS.into()).ilog2()
+}
+
+pub(super) fn choose_partitions(asked: Option<u32>, input_bytes: u64) -> Result<u32> {
     let by_size = input_bytes.div_ceil(PART_BYTES).min(MAX_PARTITIONS.into()).next_power_of_two();
     let partitions = asked.unwrap_or(by_size as u32);
     if !(1..=MAX_PARTITIONS).contains(&partitions) {

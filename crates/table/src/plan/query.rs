@@ -4,9 +4,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::planner::Planned;
-use crate::error::{malformed, unreadable};
-use crate::{Format, Input, MergeOptions, Result, Table, storage};
+use crate::error::unreadable;
+use crate::{MergeOptions, Result, Table, storage};
 
 /// A job before it is planned.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -20,13 +19,6 @@ pub enum Query {
 }
 
 impl Query {
-    /// Reads the inputs' footers, and all of their text.
-    pub fn plan(self, partitions: Option<u32>, output: Format) -> Result<Planned> {
-        let tables = self.tables();
-        let inputs = tables.iter().map(|(table, keys)| Input::plan(table, keys, output));
-        self.plan_inputs(inputs.collect::<Result<_>>()?, partitions)
-    }
-
     /// `shuffle`, `merge` or `sort`.
     #[doc(hidden)]
     pub fn kind(&self) -> &'static str {
@@ -71,32 +63,11 @@ impl Query {
                 left.shared_types = left.types.clone();
                 left.shared_types.retain(|given| right.types.contains(given));
                 right.shared_types = left.shared_types.clone();
+                if options.how.only_filters() {
+                    right.columns = Some(Vec::new());
+                }
                 let (left_keys, right_keys) = options.on.iter().cloned().unzip();
                 vec![(left, left_keys), (right, right_keys)]
-            }
-        }
-    }
-
-    /// Takes an input for each of its [tables](Self::tables).
-    pub(super) fn plan_inputs(
-        &self,
-        inputs: Vec<Input>,
-        partitions: Option<u32>,
-    ) -> Result<Planned> {
-        let mut inputs = inputs.into_iter();
-        let mut next = || inputs.next().ok_or_else(malformed);
-        match self {
-            Self::Shuffle(_, on) => Planned::shuffle(next()?, on, partitions),
-            Self::Sort(_, by) => Planned::sort(next()?, by, partitions),
-            Self::Merge(tables, options) => {
-                let sides = [next()?, next()?];
-                let is_known =
-                    |name: &str| sides.iter().any(|side| side.source.schema.find(name).is_ok());
-                if let Some((name, _)) = tables[0].types.iter().find(|(name, _)| !is_known(name)) {
-                    sides[0].source.schema.find(name)?;
-                }
-                let [left, right] = sides;
-                Planned::merge(left, right, options, partitions)
             }
         }
     }

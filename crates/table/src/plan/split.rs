@@ -9,6 +9,8 @@ use super::{Engine, TablePlan};
 use crate::coded::{self, Strings};
 use crate::cut::{batch_bytes, join_slices, overhead_bytes};
 use crate::limits::MAX_READ_BYTES;
+use crate::operator::Operator;
+use crate::partitioner::Partitioner;
 use crate::piece::{NextBatch, most_rows};
 use crate::shard::most_rows_to_scatter;
 use crate::{Format, Piece, Result, Routed, Workspace, workspace};
@@ -148,8 +150,28 @@ impl Splitter {
             batch = batch.slice(0, most);
         }
         let stage = &self.plan.stage;
-        let key_columns = &stage.side(self.side)?.key_columns;
-        let batch = coded::expand_where(batch, |column, _| key_columns.contains(&column))?;
+        let rows = batch.num_rows();
+        let side = stage.side(self.side)?;
+        if !side.added.is_empty() {
+            let mut columns = batch.columns().to_vec();
+            for added in &side.added {
+                columns.push(added.values(&batch, self.position, stage.seed)?);
+            }
+            batch = coded::batch(side.schema().plain(), columns, rows)?;
+        }
+        let mut order = &[][..];
+        if let Operator::Arrange(arrange) = &stage.operator {
+            if let Some(distinct) = &arrange.distinct {
+                batch = distinct.thin_out(batch)?;
+            }
+            order = arrange.order.as_ref().map_or(order, |order| &order.columns);
+        }
+        let key_columns = &side.key_columns;
+        // Whole rows are compared a few at a time, so their codes can stay.
+        let is_whole_row = matches!(stage.partitioner, Partitioner::WholeRow);
+        let batch = coded::expand_where(batch, |column, _| {
+            order.contains(&column) || !is_whole_row && key_columns.contains(&column)
+        })?;
         let key_values = stage.keys.extract(&batch, key_columns)?;
         let partitions = self.plan.partitions();
         let route = stage.partitioner.route(
@@ -157,10 +179,17 @@ impl Splitter {
             key_values,
             self.position,
             &self.bounds,
+            stage.seed,
             partitions,
         )?;
-        self.position += batch.num_rows() as u64;
+        self.position += rows as u64;
         stage.bins.route(Routed { batch, route }).map(Some)
+    }
+
+    /// The place in its side's input of the next row that it will read.
+    #[doc(hidden)]
+    pub fn position(&self) -> u64 {
+        self.position
     }
 
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {

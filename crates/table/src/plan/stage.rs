@@ -2,17 +2,21 @@
 
 use std::sync::Arc;
 
+use arrow_schema::{Fields, Schema};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::added::Added;
 use super::bins::Bins;
 use crate::coded::Strings;
 use crate::error::malformed;
 use crate::hash::digest;
 use crate::keys::Keys;
 use crate::operator::{Operand, Operands, Operator};
+use crate::output::Layout;
 use crate::partitioner::Partitioner;
 use crate::piece::NextBatch;
+use crate::schema::folded;
 use crate::{Error, OutputPlan, Piece, Result, Source, TableSchema, Workspace, held};
 
 /// One pass of a table's rows through the cluster.
@@ -20,6 +24,7 @@ use crate::{Error, OutputPlan, Piece, Result, Source, TableSchema, Workspace, he
 /// | Job | Partitioner | Operator |
 /// | --- | --- | --- |
 /// | Shuffle | Hash | Concatenate |
+/// | Shuffle with more wishes | See [`arranged`](super::arranged) | Arrange |
 /// | Sort | Range | Sort |
 /// | Merge | Hash, broadcast or bucketed | Join |
 #[derive(Serialize, Deserialize)]
@@ -31,6 +36,11 @@ pub struct Stage {
     pub partitions: u32,
     pub bins: Bins,
     pub operator: Operator,
+    /// Of a random order.
+    pub seed: Option<u64>,
+    /// The order that the user has asked for in each file: columns, each descending or not.
+    pub sort_by: Vec<(usize, bool)>,
+    pub layout: Layout,
     pub sink: StageSink,
 }
 
@@ -38,6 +48,10 @@ pub struct Stage {
 #[derive(Serialize, Deserialize)]
 pub struct Side {
     pub source: StageSource,
+    /// The columns that its splits add.
+    pub added: Vec<Added>,
+    /// If there are any, the source's columns with those.
+    pub widened: Option<TableSchema>,
     /// Where its keys are among its columns.
     pub key_columns: Vec<usize>,
     pub pieces: u32,
@@ -78,10 +92,10 @@ impl Stage {
     }
 
     pub fn operands(&self) -> Operands<'_> {
-        let sides = self.sides.iter().map(|side| Operand {
-            schema: side.source.schema().plain(),
-            key_columns: &side.key_columns,
-        });
+        let sides = self
+            .sides
+            .iter()
+            .map(|side| Operand { schema: side.schema().plain(), key_columns: &side.key_columns });
         Operands { keys: &self.keys, sides: sides.collect() }
     }
 
@@ -89,23 +103,46 @@ impl Stage {
     /// with them.
     pub fn id(&self) -> Result<u64> {
         let readings = Vec::from_iter(self.files().map(|source| source.reading()));
-        let keys = Vec::from_iter(self.sides.iter().map(|side| &side.key_columns));
-        let work = (&self.keys, &self.partitioner, self.partitions, &self.operator);
-        // Only a broadcast's parts depend on where pieces end.
-        let is_broadcast = matches!(self.partitioner, Partitioner::Broadcast { .. });
-        let cuts = Vec::from_iter(self.sides.iter().filter(|_| is_broadcast).map(|side| side.cuts));
+        let keys = Vec::from_iter(self.sides.iter().map(|side| (&side.key_columns, &side.added)));
+        let work = (
+            &self.keys,
+            &self.partitioner,
+            self.partitions,
+            &self.operator,
+            self.seed,
+            &self.layout,
+        );
+        let depends_on_cuts =
+            matches!(self.partitioner, Partitioner::Broadcast { .. } | Partitioner::InOrder(_));
+        let cuts =
+            Vec::from_iter(self.sides.iter().filter(|_| depends_on_cuts).map(|side| side.cuts));
         Ok(digest(&rmp_serde::to_vec(&(readings, keys, work, cuts)).map_err(Error::internal)?))
     }
 
-    pub fn result_schema(&self) -> Result<&TableSchema> {
-        match self.operator.result_schema() {
-            Some(schema) => Ok(schema),
-            None => Ok(self.side(0)?.source.schema()),
-        }
+    /// The columns that files, or a user's function, get.
+    pub fn result_schema(&self) -> Result<TableSchema> {
+        let given = self.operator.result_schema().unwrap_or(self.side(0)?.schema());
+        self.layout.kept.as_ref().map_or(Ok(given.clone()), |kept| given.project(kept))
     }
 }
 
+/// The schema with one more column, under a name that no other has.
+pub fn with_added(schema: &TableSchema, added: &Added) -> TableSchema {
+    let declared = schema.declared();
+    let mut field = added.field();
+    while declared.fields().iter().any(|other| folded(other.name()) == *field.name()) {
+        field.set_name(format!("_{}", field.name()));
+    }
+    let fields = Fields::from_iter(declared.fields().iter().cloned().chain([field.into()]));
+    TableSchema::new(Schema::new_with_metadata(fields, declared.metadata().clone()))
+}
+
 impl Side {
+    /// The columns of its shards.
+    pub fn schema(&self) -> &TableSchema {
+        self.widened.as_ref().unwrap_or(self.source.schema())
+    }
+
     /// Reads only the key columns of a piece of files, in the keys' order.
     pub fn read_keys(
         &self,
@@ -124,6 +161,11 @@ impl StageSource {
             Self::Files(source) => &source.schema,
             Self::Held(schema) => schema,
         }
+    }
+
+    /// How many of its columns are no members of structs.
+    pub fn real_columns(&self) -> usize {
+        self.files().map_or(self.schema().plain().fields().len(), Source::real_columns)
     }
 
     /// For the steps that only files have.

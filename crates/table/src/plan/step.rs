@@ -28,20 +28,22 @@ pub enum Step {
     Tally { loads: usize },
     /// Joins a part's rows among the pieces of each bucketed side, and writes the part.
     Join { part: u32, pieces: [Vec<Piece>; 2] },
+    /// Writes the rows of some pieces as a part, in their order.
+    Copy { part: u32, pieces: Vec<Piece> },
     /// Reads text for the planner.
     Scan(Box<ScanTask>),
 }
 
 impl Step {
     /// The names that every worker offers as functions. They are also the phases that users see.
-    pub const NAMES: [&str; 9] =
-        ["split", "assemble", "sample", "bounds", "load", "probe", "tally", "join", "scan"];
+    pub const NAMES: [&str; 10] =
+        ["split", "assemble", "sample", "bounds", "load", "probe", "tally", "join", "copy", "scan"];
 
     /// How much of the input it reads. A sort's sample of the keys does not count as a pass.
     pub fn input_bytes(&self) -> u64 {
         match self {
             Self::Split(piece) | Self::Load(piece) => piece.bytes(),
-            Self::Probe { pieces, .. } => total_bytes(pieces),
+            Self::Probe { pieces, .. } | Self::Copy { pieces, .. } => total_bytes(pieces),
             Self::Join { pieces: [left, right], .. } => {
                 total_bytes(left).saturating_add(total_bytes(right))
             }
@@ -50,7 +52,7 @@ impl Step {
     }
 
     pub fn name(&self) -> &'static str {
-        let [split, assemble, sample, bounds, load, probe, tally, join, scan] = Self::NAMES;
+        let [split, assemble, sample, bounds, load, probe, tally, join, copy, scan] = Self::NAMES;
         match self {
             Self::Split(_) => split,
             Self::Assemble { .. } => assemble,
@@ -60,6 +62,7 @@ impl Step {
             Self::Probe { .. } => probe,
             Self::Tally { .. } => tally,
             Self::Join { .. } => join,
+            Self::Copy { .. } => copy,
             Self::Scan(_) => scan,
         }
     }

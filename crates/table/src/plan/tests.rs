@@ -150,6 +150,32 @@ fn sorts_and_joins_that_do_not_fit_give_the_same_bytes() {
 }
 
 #[test]
+fn filters_and_arrangements_that_do_not_fit_give_the_same_bytes() {
+    for case in 0..6 {
+        let folder = tempfile::tempdir().unwrap();
+        let plan = || {
+            let random = &mut fastrand::Rng::with_seed(case);
+            let mut side = |name| input(&folder.path().join(name), random, 12, 30);
+            if case < 2 {
+                let mut options = MergeOptions::on(&["key"]);
+                options.how = [How::Semi, How::Anti][case as usize];
+                return Planned::merge(side("left"), side("right"), &options, Some(1)).unwrap();
+            }
+            let on = Vec::from_iter((case % 2 == 0).then(|| "key".to_owned()));
+            let mut work =
+                Work::new(Query::Shuffle(Default::default(), on), Some(1), Format::Parquet);
+            work.arrangement.distinct = true;
+            work.arrangement.sort_by.extend((case >= 4).then(|| ("text".to_owned(), true)));
+            work.plan_inputs(vec![side("left")]).unwrap()
+        };
+        let [ample, tight] = [usize::MAX, 100_000]
+            .map(|memory| run(plan(), &folder.path().join("out"), Format::Parquet, memory));
+        assert!(tight.2 > 0 && ample.2 == 0 && ample.0.len() > 10_000, "case {case} tests nothing");
+        assert!(tight.1 == ample.1 && tight.0 == ample.0, "case {case}");
+    }
+}
+
+#[test]
 fn a_small_left_side_is_indexed_and_needs_no_scratch_for_a_right_that_does_not_fit() {
     for (seed, how) in (0..).zip([How::Inner, How::Left, How::Right, How::Outer]) {
         let folder = tempfile::tempdir().unwrap();
@@ -191,7 +217,7 @@ fn partitions(Planned { plan, pieces, .. }: Planned, memory: usize) -> (Vec<Reco
         }
     }
     scratch.kept.set(0);
-    let schema = plan.stage.result_schema().unwrap().plain();
+    let schema = &plan.stage.result_schema().unwrap().plain().clone();
     let mut results = Vec::new();
     let mut assemble = |partition: u32, sides, scratch: &dyn Scratch| {
         assert_eq!(partition as usize, results.len());

@@ -59,6 +59,11 @@ impl TableSchema {
         (notes::detach(schema, &categories), categories)
     }
 
+    /// The table with only these columns.
+    pub(crate) fn project(&self, columns: &[usize]) -> Result<Self> {
+        Ok(Self::new(self.declared.project(columns)?))
+    }
+
     /// Finds key columns by name.
     pub(crate) fn keys(&self, names: &[String]) -> Result<Vec<usize>> {
         if names.is_empty() {
@@ -72,14 +77,14 @@ impl TableSchema {
         find_name(&names, name).map_err(|what| ErrorKind::Key.says(what))
     }
 
-    fn key(&self, name: &str) -> Result<usize> {
+    pub(crate) fn key(&self, name: &str) -> Result<usize> {
         let index = self.find(name)?;
         let field = self.declared.field(index);
         let is_interval =
             contains(field.data_type(), &|part| matches!(part, DataType::Interval(_)));
         if is_interval || !hash::is_hashable(self.plain.field(index).data_type()) {
             return Err(ErrorKind::Key.says(format!(
-                "the column {name:?} has the type {}; nested and interval columns cannot be keys",
+                "the column {name:?} has the type {}; nested and interval columns cannot be keys, though a struct's members can",
                 field.data_type()
             )));
         }

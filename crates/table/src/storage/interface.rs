@@ -10,7 +10,7 @@ use std::sync::Arc;
 use overhand_process::ProcessIdentity;
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
+use crate::{Error, ErrorKind, Result};
 
 /// What is added to an output's name for the file beside it that holds the bad rows.
 pub const BAD_ROWS_ENDING: &str = ".bad-rows.jsonl";
@@ -99,10 +99,19 @@ pub trait NewFile: io::Write + Send + Sync + UnwindSafe + RefUnwindSafe {
     fn finish(self: Box<Self>) -> io::Result<u64>;
 }
 
+/// What a job may do to an output that exists.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy)]
+pub struct Existing {
+    /// It may replace an earlier result, or with `append`, folders of that.
+    pub overwrite: bool,
+    /// It adds its folders to those that are there.
+    pub append: bool,
+}
+
 /// What an output may take the place of.
 pub struct OutputRules<'a> {
-    /// Whether an earlier result may be replaced.
-    pub overwrite: bool,
+    pub existing: Existing,
     /// Whether a file is a part that Overhand wrote. A folder with any other is never replaced.
     pub is_part: fn(&Path) -> bool,
     /// Nor is a folder that holds one of these.
@@ -119,7 +128,9 @@ pub struct OutputPlace {
     pub target: PathBuf,
     /// Where the job's files are until then.
     pub folder: PathBuf,
-    pub(super) overwrite: bool,
+    pub(crate) overwrite: bool,
+    #[serde(default)]
+    pub(crate) append: bool,
     /// The folders above the target that were made for it, innermost first.
     pub(super) made: Vec<PathBuf>,
     pub(super) fingerprint: Option<String>,
@@ -148,7 +159,7 @@ impl fmt::Display for Owner {
     }
 }
 
-/// An attempt that has been accepted: its name among the attempts, and the one that it gets in the output.
+/// An attempt that has been accepted: its name among the attempts, and its path in the output.
 pub struct AcceptedPart {
     pub attempt: String,
     pub name: String,
@@ -179,6 +190,7 @@ pub trait Commit: Send + Sync + UnwindSafe + RefUnwindSafe {
 
     /// Makes the output appear, with these parts and `_SUCCESS`, if `may_publish` agrees at the last
     /// moment. After a failure, the next to take the commit over finds all parts among the attempts.
+    /// An append makes its folders appear one by one, and once it has begun, the next finishes it.
     fn commit(&self, parts: &[AcceptedPart], may_publish: &dyn Fn() -> bool) -> Result<()>;
 
     /// Does as [`Storage::discard_output`].
@@ -190,4 +202,9 @@ pub fn bad_rows_path(target: &Path) -> PathBuf {
     let mut path = target.as_os_str().to_owned();
     path.push(BAD_ROWS_ENDING);
     path.into()
+}
+
+/// The refusal to append a folder that a lake has.
+pub fn folder_exists(folder: &Path) -> Error {
+    ErrorKind::OutputExists.at(folder, "is in the lake already; add --overwrite to replace it")
 }

@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::calls::StorageCall;
 pub use self::interface::{
-    AcceptedPart, BAD_ROWS_ENDING, Commit, Entry, NewFile, OpenFile, OutputPlace, OutputRules,
-    Owner, bad_rows_path,
+    AcceptedPart, BAD_ROWS_ENDING, Commit, Entry, Existing, NewFile, OpenFile, OutputPlace,
+    OutputRules, Owner, bad_rows_path, folder_exists,
 };
 use self::interface::{Storage, Version};
 pub use self::reader::FileReader;

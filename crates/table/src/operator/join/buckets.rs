@@ -4,6 +4,7 @@
 //! chunks if one key is too common to fit. The results are runs, which merge back into order. The
 //! rows of [hot keys](super::hot_keys) take no part in that, and are joined as their turn comes.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -14,6 +15,7 @@ use arrow_row::{RowConverter, SortField};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
 use super::index::Index;
+use super::options::How;
 use super::probe::{Joined, Joiner, Stream};
 use crate::cut::row_bytes;
 use crate::limits::MAX_BUCKETS;
@@ -169,7 +171,7 @@ impl Joiner<'_> {
                             if !alone {
                                 bit_util::set_bit(&mut found, places[row] as usize);
                             }
-                            is_last && !bit_util::get_bit(&found, places[row] as usize)
+                            is_last.then(|| !bit_util::get_bit(&found, places[row] as usize))
                         };
                         let mut emit = |batch: RecordBatch, from: &[u32]| {
                             let from = from.iter().map(|row| places[*row as usize]).collect();
@@ -198,13 +200,38 @@ impl Joiner<'_> {
         let columns = Vec::from_iter(0..last);
         let batch = RecordBatch::new_empty(streamed.schema.clone());
         let mut hot = HotRows { schema: streamed.schema, blocks: streamed.hot.into_iter(), batch };
+        let mut keys_met = HashSet::new();
         // Gives some joined rows, with the hot ones that come before the position `end` among them.
         let mut give = |mut joined: RecordBatch, end: u64| {
             while let Some((position, row)) = hot.next_before(end)? {
                 let before = positions(&joined).partition_point(|other| *other < position);
                 sink(&joined.slice(0, before).project(&columns)?)?;
                 joined = joined.slice(before, joined.num_rows() - before);
-                self.join_by_reading_all(side, row, indexed_blocks, &mut matched, sink)?;
+                match hot_keys.as_ref().filter(|_| self.columns.how.only_filters()) {
+                    Some(hot_keys) => {
+                        let row = self.keyed(side, row)?;
+                        // The partners need to be marked only once.
+                        if keys_met.insert(hot_keys.matches(&row, 0).next()) {
+                            self.join_by_reading_all(
+                                side,
+                                row.batch.clone(),
+                                indexed_blocks,
+                                &mut matched,
+                                None,
+                            )?;
+                        }
+                        if self.columns.how == How::Semi {
+                            sink(&self.columns.rows([&row, &row], &[vec![0], vec![0]], side)?)?;
+                        }
+                    }
+                    None => self.join_by_reading_all(
+                        side,
+                        row,
+                        indexed_blocks,
+                        &mut matched,
+                        Some(sink),
+                    )?,
+                }
             }
             sink(&joined.project(&columns)?)
         };

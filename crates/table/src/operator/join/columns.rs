@@ -28,7 +28,7 @@ enum Origin {
 }
 
 /// The columns of a join's result, and which side each comes from.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct JoinColumns {
     pub how: How,
     pub schema: TableSchema,
@@ -36,9 +36,11 @@ pub struct JoinColumns {
 }
 
 impl JoinColumns {
-    /// The columns, the keys' common types, and each side's key columns.
+    /// The columns, the keys' common types, and each side's key columns. Only a side's first
+    /// `real_columns` reach the result.
     pub fn new(
         schemas: [&TableSchema; 2],
+        real_columns: [usize; 2],
         options: &MergeOptions,
         exceeds_int64: ExceedsInt64<'_>,
     ) -> Result<(Self, Keys, [Vec<usize>; 2])> {
@@ -55,17 +57,28 @@ impl JoinColumns {
             .zip(&columns[1])
             .map(|(left, right)| common_key(schemas, [*left, *right], exceeds_int64));
         let keys = keys.collect::<Result<Vec<_>>>()?;
+        if how.only_filters() {
+            let kept = Vec::from_iter(0..real_columns[0]);
+            let origins = kept.iter().map(|column| Origin::Column(0, *column)).collect();
+            let schema = schemas[0].project(&kept)?;
+            return Ok((Self { how, schema, origins }, Keys::new(keys.into()), columns));
+        }
+        let real_fields =
+            |side: usize| schemas[side].declared().fields().iter().take(real_columns[side]);
         // A key is shared if the user gave it one name, or the tables do.
         let name =
             |side: usize, key: usize| schemas[side].declared().field(columns[side][key]).name();
         let is_shared = |key: &usize| {
-            names.0[*key] == names.1[*key] || folded(name(0, *key)) == folded(name(1, *key))
+            let are_real = (0..2).all(|side| columns[side][*key] < real_columns[side]);
+            are_real
+                && (names.0[*key] == names.1[*key]
+                    || folded(name(0, *key)) == folded(name(1, *key)))
         };
         let shared_key = |side: usize, column: usize| {
             (0..keys.len()).filter(is_shared).find(|key| columns[side][*key] == column)
         };
         let names = [0, 1].map(|side| {
-            let fields = schemas[side].declared().fields().iter().enumerate();
+            let fields = real_fields(side).enumerate();
             let kept =
                 fields.filter(|(column, _)| side == 0 || shared_key(side, *column).is_none());
             HashSet::<String>::from_iter(kept.map(|(_, field)| folded(field.name())))
@@ -73,8 +86,8 @@ impl JoinColumns {
         let mut fields = Vec::new();
         let mut origins = Vec::new();
         let mut taken = HashMap::new();
-        for (side, schema) in schemas.iter().enumerate() {
-            for (column, field) in schema.declared().fields().iter().enumerate() {
+        for side in 0..2 {
+            for (column, field) in real_fields(side).enumerate() {
                 let own_name = field.name();
                 let (mut field, origin) = match shared_key(side, column) {
                     Some(_) if side == 1 => continue,

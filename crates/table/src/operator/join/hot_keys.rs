@@ -76,13 +76,14 @@ impl Joiner<'_> {
     }
 
     /// Joins one `row` of `side` with all the other side's blocks, and marks its partners as `matched`.
+    /// With no `sink`, it only marks them.
     pub(super) fn join_by_reading_all(
         &self,
         side: usize,
         row: RecordBatch,
         others: &[Block],
         matched: &mut [u8],
-        sink: Sink<'_>,
+        mut sink: Option<Sink<'_>>,
     ) -> Result<()> {
         let own = Index::new(self.keyed(side, row)?);
         let mut first = 0;
@@ -94,6 +95,7 @@ impl Joiner<'_> {
                 bit_util::set_bit(matched, first + *partner as usize);
             }
             first += batch.num_rows();
+            let Some(sink) = &mut sink else { return Ok(()) };
             for chunk in partners.chunks(output_rows(own.rows.row_bytes + rows.row_bytes)) {
                 let mut sides = [&own.rows, &rows];
                 let mut pairs = [vec![0; chunk.len()], chunk.to_vec()];

@@ -41,7 +41,8 @@ pub fn run(
     sink: Sink<'_>,
 ) -> Result<Counts> {
     let schema = operands.schema(0)?;
-    let has_small_left = small_left_bytes(&operands, &sides)?.is_some();
+    let has_small_left =
+        !columns.how.only_filters() && small_left_bytes(&operands, &sides)?.is_some();
     let joiner = Joiner { operands, columns };
     if has_small_left
         && let Some(counts) = joiner.join_by_left_index(&sides, scratch.memory_bytes(), sink)?

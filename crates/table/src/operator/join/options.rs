@@ -8,25 +8,34 @@ use crate::{Error, ErrorKind, Result};
 
 pub const SIDES: [&str; 2] = ["left", "right"];
 
-/// Which rows with no partner a merge keeps.
+/// Which rows a merge gives.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum How {
-    /// None.
+    /// Each pair of rows with equal keys.
     #[default]
     Inner,
-    /// The left side's.
+    /// Those, and the left side's rows with no partner.
     Left,
-    /// The right side's.
+    /// Those, and the right side's rows with no partner.
     Right,
-    /// Both sides'.
+    /// Those, and both sides' rows with no partner.
     Outer,
+    /// The left side's rows that have a partner, once each and as they are.
+    Semi,
+    /// The left side's rows that have none, as they are.
+    Anti,
 }
 
 impl How {
     /// Whether a side's rows with no partner are kept.
     pub(crate) fn keeps(self, side: usize) -> bool {
         self == Self::Outer || self == [Self::Left, Self::Right][side]
+    }
+
+    /// Whether the right side only says which left rows to keep.
+    pub(crate) fn only_filters(self) -> bool {
+        matches!(self, Self::Semi | Self::Anti)
     }
 }
 
@@ -39,10 +48,10 @@ impl FromStr for How {
             "left" => Ok(Self::Left),
             "right" => Ok(Self::Right),
             "outer" => Ok(Self::Outer),
-            _ => {
-                Err(ErrorKind::Unsupported
-                    .says("the kinds of merge are inner, left, right and outer"))
-            }
+            "semi" => Ok(Self::Semi),
+            "anti" => Ok(Self::Anti),
+            _ => Err(ErrorKind::Unsupported
+                .says("the kinds of merge are inner, left, right, outer, semi and anti")),
         }
     }
 }

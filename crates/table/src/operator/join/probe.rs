@@ -8,6 +8,7 @@ use arrow_array::RecordBatch;
 
 use super::columns::JoinColumns;
 use super::index::{Index, Keyed, NO_ROW};
+use super::options::How;
 use crate::cut::output_rows;
 use crate::limits::GATHER_BYTES;
 use crate::operator::operands::Operands;
@@ -74,28 +75,44 @@ impl Joiner<'_> {
             counts.rows[side] += batch.num_rows() as u64;
             counts.null_keys[side] += rows.null_keys();
             let mut emit = |batch: RecordBatch, _: &[u32]| sink(&batch);
-            counts.unmatched[side] +=
-                self.probe_batch(side, &rows, index, &mut matched, |_, alone| alone, &mut emit)?;
+            counts.unmatched[side] += self.probe_batch(
+                side,
+                &rows,
+                index,
+                &mut matched,
+                |_, alone| Some(alone),
+                &mut emit,
+            )?;
             Ok(())
         })?;
         Ok(Joined { counts, matched })
     }
 
     /// Joins one batch, and gives its unmatched rows' number. `is_unmatched` hears of each row whether
-    /// the index lacks a partner. `emit` gets the result's rows with the streamed row of each.
+    /// the index lacks a partner, and gives `None` while another index may have one. `emit` gets the result's rows with the streamed row of each.
     pub(super) fn probe_batch(
         &self,
         side: usize,
         rows: &Keyed,
         index: &Index,
         matched: &mut [u8],
-        is_unmatched: impl FnMut(usize, bool) -> bool,
+        is_unmatched: impl FnMut(usize, bool) -> Option<bool>,
         emit: &mut dyn FnMut(RecordBatch, &[u32]) -> Result<()>,
     ) -> Result<u64> {
         let matched = Cell::from_mut(matched).as_slice_of_cells();
         let note = |partner: &u32| {
             matched[*partner as usize / 8].update(|byte| byte | 1 << (partner % 8));
         };
+        if self.columns.how.only_filters() {
+            // A key's rows are noted once, however often the other side has it.
+            let is_new =
+                |partner: &u32| matched[*partner as usize / 8].get() >> (partner % 8) & 1 == 0;
+            let first_partner = |row| {
+                index.matches(rows, row).take_while(is_new).for_each(|partner| note(&partner));
+                index.matches(rows, row).take(1)
+            };
+            return self.pair_up(side, [rows, &index.rows], first_partner, is_unmatched, emit);
+        }
         let partners_of = |row| index.matches(rows, row).inspect(note);
         self.pair_up(side, [rows, &index.rows], partners_of, is_unmatched, emit)
     }
@@ -106,7 +123,7 @@ impl Joiner<'_> {
         side: usize,
         [rows, others]: [&Keyed; 2],
         partners_of: impl Fn(usize) -> Partners,
-        mut is_unmatched: impl FnMut(usize, bool) -> bool,
+        mut is_unmatched: impl FnMut(usize, bool) -> Option<bool>,
         emit: &mut dyn FnMut(RecordBatch, &[u32]) -> Result<()>,
     ) -> Result<u64> {
         let sides = if side == 0 { [rows, others] } else { [others, rows] };
@@ -125,8 +142,12 @@ impl Joiner<'_> {
             let mut partners = partners_of(row);
             let first = partners.next();
             let alone = is_unmatched(row, first.is_none());
-            unmatched += u64::from(alone);
-            let mut next = first.or((alone && keeps).then_some(NO_ROW));
+            unmatched += u64::from(alone == Some(true));
+            let mut next = match self.columns.how {
+                How::Semi => (alone == Some(false)).then_some(NO_ROW),
+                How::Anti => (alone == Some(true)).then_some(NO_ROW),
+                _ => first.or((alone == Some(true) && keeps).then_some(NO_ROW)),
+            };
             while let Some(partner) = next {
                 next = partners.next();
                 pairs[side].push(row as u32);

@@ -77,7 +77,7 @@ impl Joiner<'_> {
             0,
             [&index.rows, &partners],
             partners_of,
-            |_, alone| alone,
+            |_, alone| Some(alone),
             &mut |batch, _| sink(&batch),
         )?;
         if self.columns.keeps(1) && counts.unmatched[1] > 0 {

@@ -80,13 +80,18 @@ impl GeneralColumn {
     pub fn write(&mut self, slices: &[ArrayRef]) -> Result<usize> {
         if self.writers.is_empty() {
             self.keep(slices)?;
-            return Ok(self.kept_bytes);
+            return Ok(self.estimated_bytes());
         }
         let rows = joined(slices)?;
         for (writer, leaf) in self.writers.iter_mut().zip(compute_leaves(&self.plain, &rows)?) {
             writer.write(&leaf)?;
         }
-        Ok(self.writers.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum())
+        Ok(self.estimated_bytes())
+    }
+
+    pub fn estimated_bytes(&self) -> usize {
+        let encoded = self.writers.iter().map(ArrowColumnWriter::get_estimated_total_bytes);
+        self.kept_bytes + encoded.sum::<usize>()
     }
 
     fn keep(&mut self, slices: &[ArrayRef]) -> Result<()> {

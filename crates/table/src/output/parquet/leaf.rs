@@ -40,11 +40,11 @@ pub struct Buffers {
 }
 
 impl Buffers {
-    pub fn new(codec: Compression) -> Self {
+    pub fn new(codec: Compression, level: Option<i32>) -> Self {
         Self {
             page: Vec::new(),
             indices: Vec::new(),
-            compressor: Compressor::new(codec),
+            compressor: Compressor::new(codec, level),
             dictionary_bytes: 0,
         }
     }
@@ -192,6 +192,11 @@ impl LeafChunk {
         Ok(self.pages.memory_bytes() + self.dictionary.memory_bytes())
     }
 
+    /// What the chunk would take in the file, were its dictionary not compressed.
+    pub fn stored_bytes(&self) -> usize {
+        self.pages.bytes + if self.indexed_pages { self.dictionary.plain.len() } else { 0 }
+    }
+
     pub fn close(mut self, buffers: &mut Buffers) -> Result<(Pages, ColumnCloseResult)> {
         let (dictionary, pages, compressor) =
             (&self.dictionary, &mut self.pages, &mut buffers.compressor);
@@ -204,7 +209,7 @@ impl LeafChunk {
         }
         self.values.add_entries(dictionary, |entry| self.unused.get(entry) != Some(&true));
         let metadata = chunk
-            .set_compression(parquet_codec(compressor.codec))
+            .set_compression(parquet_codec(compressor.codec, None))
             .set_encodings(encodings)
             .set_num_values(self.entries as i64)
             .set_unencoded_byte_array_data_bytes(self.values.text_bytes())

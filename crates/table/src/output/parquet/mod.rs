@@ -5,6 +5,7 @@
 
 mod dictionary;
 mod floats;
+mod footer;
 mod general;
 mod hybrid;
 mod leaf;
@@ -37,11 +38,12 @@ use self::output::PartFile;
 use self::page_index::PageIndex;
 pub use self::stash::Stash;
 use super::plan::SortedBy;
-use crate::Compression;
+use crate::format::FileOptions;
 use crate::limits::{GATHER_BYTES, MIN_PAGE_BYTES, ROW_GROUP_BYTES, ROW_GROUP_ROWS};
 use crate::schema::leaf_types;
 use crate::schema::logical::without_extensions;
 use crate::storage::NewFile;
+use crate::{Compression, RowGroupSize};
 
 /// Our encoder makes a page of every leaf for each group of rows. In a part with more leaves than this,
 /// those would be mostly headers, so it leaves nested columns to the parquet crate.
@@ -61,6 +63,9 @@ pub struct ParquetPart {
     categories: Vec<Vec<String>>,
     plain: SchemaRef,
     buffers: Buffers,
+    row_group_size: Option<RowGroupSize>,
+    /// An estimate, for the row groups that have ended.
+    footer_bytes: usize,
     stash: Stash,
     /// The open row group. It is empty between groups.
     columns: Vec<Column>,
@@ -73,7 +78,7 @@ impl ParquetPart {
         file: Box<dyn NewFile>,
         (declared, categories): (Schema, Vec<Vec<String>>),
         plain: SchemaRef,
-        codec: Compression,
+        (codec, options): (Compression, FileOptions),
         sorted_by: &[SortedBy],
         stash: Stash,
     ) -> Result<Self> {
@@ -84,7 +89,7 @@ impl ParquetPart {
         let stored = ArrowSchemaConverter::new().convert(&declared)?;
         let sorting = sorting_columns(&stored, sorted_by);
         let mut properties = WriterProperties::builder()
-            .set_compression(pages::parquet_codec(codec))
+            .set_compression(pages::parquet_codec(codec, options.compression_level))
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_offset_index_disabled(sorting.is_empty())
             .set_key_value_metadata(Some(metadata.collect()));
@@ -95,12 +100,15 @@ impl ParquetPart {
         let mut properties =
             properties.set_sorting_columns((!sorting.is_empty()).then_some(sorting)).build();
         add_encoded_arrow_schema_to_metadata(&without_extensions(&declared), &mut properties);
+        let footer_bytes = footer::fixed_bytes(&stored, &properties);
         Ok(Self {
             file: PartFile::new(file, stored.root_schema_ptr(), Arc::new(properties))?,
             declared,
             categories,
             plain,
-            buffers: Buffers::new(codec),
+            buffers: Buffers::new(codec, options.compression_level),
+            row_group_size: options.row_group,
+            footer_bytes,
             stash,
             columns: Vec::new(),
             rows: 0,
@@ -108,6 +116,26 @@ impl ParquetPart {
     }
 
     pub fn write(&mut self, group: &[RecordBatch]) -> Result<()> {
+        let Some(RowGroupSize::Rows(most)) = self.row_group_size else {
+            return self.write_pages(group);
+        };
+        let mut pages = Vec::new();
+        let mut room = most as usize - self.rows;
+        for mut rest in group.iter().cloned() {
+            while rest.num_rows() >= room {
+                pages.push(rest.slice(0, room));
+                rest = rest.slice(room, rest.num_rows() - room);
+                self.write_pages(&std::mem::take(&mut pages))?;
+                room = most as usize;
+            }
+            room -= rest.num_rows();
+            pages.extend((rest.num_rows() > 0).then_some(rest));
+        }
+        if pages.is_empty() { Ok(()) } else { self.write_pages(&pages) }
+    }
+
+    /// Adds a page to each column, and ends the row group if it is full.
+    fn write_pages(&mut self, group: &[RecordBatch]) -> Result<()> {
         if self.columns.is_empty() {
             self.open_row_group()?;
         }
@@ -131,16 +159,31 @@ impl ParquetPart {
             }
         }
         self.rows += rows;
-        if self.rows >= ROW_GROUP_ROWS || bytes >= ROW_GROUP_BYTES {
-            self.close_row_group()?;
-        }
-        Ok(())
+        let is_full = match self.row_group_size {
+            None => self.rows >= ROW_GROUP_ROWS || bytes >= ROW_GROUP_BYTES,
+            Some(RowGroupSize::Rows(most)) => self.rows as u64 >= most,
+            Some(RowGroupSize::Bytes(most)) => self.open_bytes() as u64 >= most,
+        };
+        if is_full { self.end_row_group() } else { Ok(()) }
+    }
+
+    /// No less than the open row group will take in the file.
+    fn open_bytes(&self) -> usize {
+        let bytes = |column: &Column| match column {
+            Column::Flat(leaf) => leaf.stored_bytes(),
+            Column::Nested(_, leaves) => leaves.iter().map(LeafChunk::stored_bytes).sum(),
+            Column::General(general) => general.estimated_bytes(),
+        };
+        self.columns.iter().map(bytes).sum()
+    }
+
+    /// About the size of the file, were it to end now.
+    pub fn estimated_bytes(&self) -> usize {
+        self.file.bytes_written() + self.open_bytes() + self.footer_bytes
     }
 
     pub fn finish(mut self) -> Result<Box<dyn NewFile>> {
-        if self.rows > 0 {
-            self.close_row_group()?;
-        }
+        self.end_row_group()?;
         self.file.finish()
     }
 
@@ -210,7 +253,10 @@ impl ParquetPart {
         Ok(())
     }
 
-    fn close_row_group(&mut self) -> Result<()> {
+    pub fn end_row_group(&mut self) -> Result<()> {
+        if self.rows == 0 {
+            return Ok(());
+        }
         let mut group = self.file.next_row_group()?;
         for column in self.columns.drain(..) {
             let leaves = match column {
@@ -229,7 +275,8 @@ impl ParquetPart {
         self.rows = 0;
         self.buffers.dictionary_bytes = 0;
         self.stash.clear()?;
-        group.close().map(drop)
+        self.footer_bytes += footer::row_group_bytes(&*group.close()?);
+        Ok(())
     }
 }
 

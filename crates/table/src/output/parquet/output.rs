@@ -56,6 +56,10 @@ impl PartFile {
         self.segment.properties()
     }
 
+    pub fn bytes_written(&self) -> usize {
+        self.segment.bytes_written()
+    }
+
     pub fn next_row_group(&mut self) -> Result<SerializedRowGroupWriter<'_, Output>> {
         if self.segment.flushed_row_groups().len() * self.schema().num_columns() >= SEGMENT_CHUNKS {
             let (mut output, footer) = self.end_segment()?;

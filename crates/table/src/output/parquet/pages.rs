@@ -33,10 +33,15 @@ fn snappy_literal(len: usize) -> Vec<u8> {
     block
 }
 
-pub fn parquet_codec(codec: Compression) -> Codec {
+/// The quickest.
+const DEFAULT_ZSTD_LEVEL: i32 = 1;
+
+pub fn parquet_codec(codec: Compression, level: Option<i32>) -> Codec {
     match codec {
         Compression::Snappy => Codec::SNAPPY,
-        Compression::Zstd => Codec::ZSTD(ZstdLevel::default()),
+        Compression::Zstd => {
+            Codec::ZSTD(ZstdLevel::try_new(level.unwrap_or(DEFAULT_ZSTD_LEVEL)).unwrap_or_default())
+        }
         Compression::Lz4 => Codec::LZ4_RAW,
         Compression::None => Codec::UNCOMPRESSED,
     }
@@ -45,14 +50,15 @@ pub fn parquet_codec(codec: Compression) -> Codec {
 /// A codec, with what it keeps from page to page.
 pub struct Compressor {
     pub codec: Compression,
+    level: Option<i32>,
     snappy: snap::raw::Encoder,
     zstd: Option<zstd::bulk::Compressor<'static>>,
     out: Vec<u8>,
 }
 
 impl Compressor {
-    pub fn new(codec: Compression) -> Self {
-        Self { codec, snappy: snap::raw::Encoder::new(), zstd: None, out: Vec::new() }
+    pub fn new(codec: Compression, level: Option<i32>) -> Self {
+        Self { codec, level, snappy: snap::raw::Encoder::new(), zstd: None, out: Vec::new() }
     }
 
     fn compress(&mut self, page: &[u8]) -> Result<Bytes> {
@@ -71,7 +77,9 @@ impl Compressor {
             Compression::Zstd => {
                 let zstd = match &mut self.zstd {
                     Some(zstd) => zstd,
-                    None => self.zstd.insert(zstd::bulk::Compressor::new(1)?),
+                    None => self.zstd.insert(zstd::bulk::Compressor::new(
+                        self.level.unwrap_or(DEFAULT_ZSTD_LEVEL),
+                    )?),
                 };
                 zstd.compress_to_buffer(page, &mut self.out[..])?
             }

@@ -12,6 +12,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use super::{Column, ParquetPart, Stash, hybrid};
 use crate::Compression;
+use crate::format::FileOptions;
 use crate::random_columns::nested;
 
 impl crate::storage::NewFile for std::fs::File {
@@ -77,7 +78,7 @@ fn values_and_statistics_are_those_of_the_parquet_crate() {
             Box::new(file.try_clone().unwrap()),
             crate::schema::categories::take_out(batch.schema_ref()),
             batch.schema(),
-            codec,
+            (codec, FileOptions::default()),
             &[],
             Stash::new(usize::MAX, tempfile::tempfile),
         )
@@ -140,14 +141,20 @@ fn a_parts_bytes_do_not_depend_on_the_room_for_its_row_groups() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let declared = crate::schema::categories::take_out(batch.schema_ref());
         let sink = Box::new(file.reopen().unwrap());
-        let mut part =
-            ParquetPart::new(sink, declared, batch.schema(), Compression::Snappy, &[], stash)
-                .unwrap();
+        let mut part = ParquetPart::new(
+            sink,
+            declared,
+            batch.schema(),
+            (Compression::Snappy, FileOptions::default()),
+            &[],
+            stash,
+        )
+        .unwrap();
         for group in 0..3 {
             for page in 0..4 {
                 part.write(&[batch.slice(250 * page + group, 100), batch.slice(7, 90)]).unwrap();
             }
-            part.close_row_group().unwrap();
+            part.end_row_group().unwrap();
         }
         part.finish().unwrap();
         (std::fs::read(file.path()).unwrap(), files.load(Ordering::Relaxed))
@@ -198,7 +205,7 @@ fn nested_categoricals_and_long_lists_of_bytes_have_dictionaries() {
             Box::new(file.try_clone().unwrap()),
             crate::schema::categories::take_out(&declared),
             batch.schema(),
-            Compression::None,
+            (Compression::None, FileOptions::default()),
             &[],
             Stash::new(usize::MAX, tempfile::tempfile),
         )
@@ -252,7 +259,7 @@ fn a_sorted_parts_index_gives_the_place_and_the_bounds_of_each_page() {
         Box::new(file.try_clone().unwrap()),
         declared,
         batch.schema(),
-        Compression::Snappy,
+        (Compression::Snappy, FileOptions::default()),
         &by,
         Stash::new(usize::MAX, tempfile::tempfile),
     )

@@ -10,14 +10,15 @@
 //! | `stamp-TIME` | The time of that `_SUCCESS`, by which the output is known for this job's own |
 //! | `old/` | The earlier result, for a moment, on file systems that cannot swap two folders |
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
-use rustix::fs::{CWD, RenameFlags, renameat_with};
-
+use super::appending::Appending;
+use super::renames::{exchange, rename, sync, sync_all, unless_missing};
 use super::target::{MARKER, list};
 use crate::storage::StorageCall;
 use crate::storage::interface::AcceptedPart;
@@ -28,16 +29,10 @@ const COARSEST_TIME: Duration = Duration::from_secs(2);
 
 pub struct Gathering(pub PathBuf);
 
-pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
-    StorageCall::make("rename", from, || fs::rename(from, to))
-}
-
-fn sync(folder: &Path) -> io::Result<()> {
-    match StorageCall::make("sync", folder, || File::open(folder)?.sync_all()) {
-        // Some network file systems cannot sync a folder.
-        Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
-        synced => synced,
-    }
+/// Whether a path stays inside the folder that it is joined to.
+fn is_within(path: &str) -> bool {
+    let is_name = |part| matches!(part, Component::Normal(_));
+    !path.is_empty() && !path.contains('\0') && Path::new(path).components().all(is_name)
 }
 
 /// The stamp of the result in a folder, if there is one.
@@ -55,12 +50,19 @@ impl Gathering {
         self.0.join("withdrawn")
     }
 
+    fn appending(&self) -> Appending {
+        Appending(self.result())
+    }
+
     fn stamp(&self) -> Option<String> {
         let names = list(&self.0).ok()?.into_iter().filter_map(|name| name.into_string().ok());
         names.into_iter().find(|name| name.starts_with(STAMP))
     }
 
     pub fn has_appeared_at(&self, target: &Path) -> bool {
+        if self.appending().has_ended() {
+            return true;
+        }
         let stamp = self.stamp();
         // While the marker is still here, one in the output with the same time is another job's.
         let is_here = || [self.result(), self.withdrawn()].iter().any(|own| stamp_of(own) == stamp);
@@ -77,7 +79,18 @@ impl Gathering {
             fs::write(self.0.join("moves"), moves)?;
             fs::create_dir(&result)
         })?;
+        let mut folders = HashSet::new();
         for part in parts {
+            let above = Path::new(&part.name).ancestors().skip(1);
+            let missing =
+                above.take_while(|folder| *folder != Path::new("") && folders.insert(*folder));
+            for folder in Vec::from_iter(missing).into_iter().rev() {
+                // Where a file system takes two names for one, this fails, and no part replaces another.
+                let path = result.join(folder);
+                StorageCall::make("make", &*path, || fs::create_dir(&path)).map_err(|error| {
+                    io::Error::new(error.kind(), format!("{}: {error}", folder.display()))
+                })?;
+            }
             rename(&attempts.join(&part.attempt), &result.join(&part.name))?;
         }
         StorageCall::make("write", &*result, || {
@@ -87,6 +100,7 @@ impl Gathering {
             }
             File::create_new(self.0.join(stamp_of(&result).ok_or(io::ErrorKind::NotFound)?))
         })?;
+        sync_all(&Vec::from_iter(folders.into_iter().map(|folder| result.join(folder))))?;
         sync(&result)
     }
 
@@ -101,24 +115,34 @@ impl Gathering {
     }
 
     fn swap(&self, target: &Path) -> io::Result<()> {
-        use rustix::io::Errno;
         let result = self.result();
         // Were the stamp lost with the power, the earlier result's parts could pass for this job's.
         sync(&self.0)?;
-        let swap = || renameat_with(CWD, &result, CWD, target, RenameFlags::EXCHANGE);
-        match StorageCall::make("rename", target, swap) {
-            Err(Errno::INVAL | Errno::NOSYS | Errno::OPNOTSUPP) => {
-                rename(target, &self.0.join("old"))?;
-                rename(&result, target)?;
-                // A removal that is interrupted must not leave something that looks worth putting back.
-                rename(&self.0.join("old"), &self.0.join("replaced"))
-            }
-            swapped => Ok(swapped?),
+        if exchange(&result, target)? {
+            return Ok(());
         }
+        rename(target, &self.0.join("old"))?;
+        rename(&result, target)?;
+        // A removal that is interrupted must not leave something that looks worth putting back.
+        rename(&self.0.join("old"), &self.0.join("replaced"))
     }
 
-    /// Stops a commit wherever it is, and puts back an earlier result that it has left aside.
+    /// Adds the gathered folders to a lake. Each is given with whether it replaces one.
+    pub fn append(&self, folders: &[(&Path, bool)], lake: &Path) -> io::Result<()> {
+        self.appending().begin(folders, lake)?;
+        self.appending().finish(lake)?.map_or(Ok(()), |obstacle| Err(io::Error::other(obstacle)))
+    }
+
+    /// Stops a commit wherever it is, and puts back an earlier result that it has left aside. An append
+    /// that has begun is finished instead.
     pub fn call_off(&self, target: &Path) -> io::Result<()> {
+        if self.appending().has_begun()? {
+            let Some(obstacle) = self.appending().finish(target)? else { return Ok(()) };
+            tracing::warn!(
+                "an interrupted append to {} cannot be finished: {obstacle}",
+                target.display()
+            );
+        }
         // A rename that is under way has found this folder already, whatever that is called now. Only
         // the loss of its source can stop it.
         unless_missing(rename(&self.result(), &self.withdrawn()))?;
@@ -144,8 +168,9 @@ impl Gathering {
         let holds_own_parts = self.stamp().is_none_or(|stamp| Some(stamp) == stamp_of(&withdrawn));
         if holds_own_parts && let Ok(moves) = File::open(self.0.join("moves")) {
             for line in BufReader::new(moves).lines().map_while(io::Result::ok) {
-                if let Some((attempt, name)) =
-                    line.split_once(' ').filter(|_| !line.contains(['/', '\0']))
+                if let Some((attempt, name)) = line
+                    .split_once(' ')
+                    .filter(|(attempt, name)| is_within(attempt) && is_within(name))
                 {
                     // One that is not there had not been moved yet.
                     unless_missing(rename(&withdrawn.join(name), &attempts.join(attempt)))?;
@@ -157,9 +182,4 @@ impl Gathering {
         rename(&self.0, &undone)?;
         fs::remove_dir_all(undone)
     }
-}
-
-pub fn unless_missing(outcome: io::Result<()>) -> io::Result<()> {
-    outcome
-        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }

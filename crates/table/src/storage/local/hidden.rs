@@ -16,7 +16,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::gathering::{Gathering, rename};
+use super::gathering::Gathering;
+use super::renames::rename;
 use super::target::list;
 use crate::storage::StorageCall;
 use crate::storage::interface::Owner;
@@ -166,7 +167,7 @@ impl Hidden {
         match self.call_off(target) {
             Ok(()) => self.remove(),
             Err(_) => tracing::warn!(
-                "the earlier result could not be put back, and is within {}",
+                "a commit could be neither undone nor finished, and an earlier result may be within {}",
                 self.0.display()
             ),
         }

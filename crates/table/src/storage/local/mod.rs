@@ -1,9 +1,11 @@
 //! The file systems that this machine has mounted. For a job, every worker must have the same ones.
 
+mod appending;
 mod commit;
 mod gathering;
 mod hidden;
 mod new_file;
+mod renames;
 mod target;
 
 use std::ffi::OsString;

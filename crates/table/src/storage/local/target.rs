@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::CWD;
 
 use crate::storage::StorageCall;
+use crate::storage::interface::folder_exists;
 use crate::{Error, ErrorKind, Result};
 
 /// The empty file that says that an output is whole.
@@ -58,32 +59,76 @@ pub fn list(folder: &Path) -> io::Result<Vec<OsString>> {
     entries.map(|entry| Ok(entry?.file_name())).collect()
 }
 
+/// The names in the folder at `target`, of which there are none if it is missing.
+fn names_at(target: &Path) -> Result<Vec<OsString>> {
+    let taken = |why: &str| Err(ErrorKind::OutputExists.at(target, why));
+    match list(target) {
+        Ok(_) if is_mount_point(target) => {
+            taken("is a mount point, which cannot be replaced; name a new folder inside it")
+        }
+        Ok(names) => Ok(names),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        Err(_) if target.is_file() => taken("is a file; --output names a folder to make"),
+        Err(error) => Err(failed(target, error)),
+    }
+}
+
+/// The first thing at or below a path that is neither a part nor a lake's folder.
+fn stray_in(path: PathBuf, is_part: fn(&Path) -> bool) -> Option<PathBuf> {
+    let is_of_a_lake = path.file_name().is_some_and(|name| name.as_encoded_bytes().contains(&b'='))
+        && StorageCall::make("find", &*path, || path.symlink_metadata())
+            .is_ok_and(|found| found.is_dir());
+    match is_of_a_lake.then(|| list(&path)) {
+        Some(Ok(names)) => names.into_iter().find_map(|name| stray_in(path.join(name), is_part)),
+        _ => (!is_part(&path)).then_some(path),
+    }
+}
+
 /// Fails unless the output may go to `target`. Says whether an earlier result is there.
 pub fn check_free(target: &Path, overwrite: bool, is_part: fn(&Path) -> bool) -> Result<bool> {
     let taken = |why: &str| Err(ErrorKind::OutputExists.at(target, why));
-    let names = match list(target) {
-        Ok(names) => names,
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
-        Err(_) if target.is_file() => return taken("is a file; --output names a folder to make"),
-        Err(error) => return Err(failed(target, error)),
-    };
-    if is_mount_point(target) {
-        return taken("is a mount point, which cannot be replaced; name a new folder inside it");
-    }
+    let names = names_at(target)?;
     if names.is_empty() {
         return Ok(false);
     }
-    let stray = names.iter().find(|name| *name != MARKER && !is_part(&target.join(name)));
-    if stray.is_some() || names.len() < 2 || !names.iter().any(|name| name == MARKER) {
+    let mut others = names.iter().filter(|name| *name != MARKER).map(|name| target.join(name));
+    let stray = match names.iter().any(|name| name == MARKER) {
+        true => others.find_map(|path| stray_in(path, is_part)),
+        false => others.clone().find_map(|path| stray_in(path, is_part)).or(others.next()),
+    };
+    if let Some(stray) = stray {
         return taken(&format!(
             "is not empty, and is not just an earlier Overhand result: it holds {:?}; move that away, or choose another --output",
-            stray.unwrap_or(&names[0])
+            stray.strip_prefix(target).unwrap_or(&stray)
         ));
     }
     if overwrite {
         Ok(true)
     } else {
         taken("holds an earlier result; add --overwrite to replace it")
+    }
+}
+
+/// Fails unless folders can be added to what is at `target`. Says whether anything is.
+pub fn check_lake(target: &Path) -> Result<bool> {
+    Ok(!names_at(target)?.is_empty())
+}
+
+/// Fails unless an append may make a lake's `folder`. Says whether it replaces one.
+pub fn check_folder(folder: &Path, overwrite: bool, is_part: fn(&Path) -> bool) -> Result<bool> {
+    if names_at(folder)?.is_empty() {
+        return Ok(false);
+    }
+    if !overwrite {
+        return Err(folder_exists(folder));
+    }
+    match stray_in(folder.to_owned(), is_part) {
+        Some(stray) => {
+            let what =
+                "is no part that Overhand wrote, so its folder is not replaced; move it away";
+            Err(ErrorKind::OutputExists.at(&stray, what))
+        }
+        None => Ok(true),
     }
 }
 

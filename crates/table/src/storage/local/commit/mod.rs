@@ -1,18 +1,21 @@
 //! The local [`Commit`]: parts are written in a hidden folder, and one rename makes the output appear.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use overhand_process::ProcessIdentity;
 
-use super::gathering::{rename, unless_missing};
 use super::hidden::{Claim, Hidden, prefix_for};
 use super::new_file::WrittenBehind;
-use super::target::{check_free, failed, lies_in, list, refreshed, resolve};
+use super::renames::{rename, unless_missing};
+use super::target::{
+    check_folder, check_free, check_lake, failed, lies_in, list, refreshed, resolve,
+};
 use crate::storage::StorageCall;
 use crate::storage::interface::{
-    AcceptedPart, Commit, NewFile, OutputPlace, OutputRules, Owner, bad_rows_path,
+    AcceptedPart, Commit, Existing, NewFile, OutputPlace, OutputRules, Owner, bad_rows_path,
 };
 use crate::{ErrorKind, Result};
 
@@ -28,7 +31,8 @@ pub struct LocalCommit {
 impl LocalCommit {
     /// Checks that `target` can be had, and makes the hidden folder.
     pub fn begin(target: &Path, rules: OutputRules<'_>) -> Result<Self> {
-        let OutputRules { overwrite, is_part, inputs, fingerprint } = rules;
+        let OutputRules { existing: Existing { overwrite, append }, is_part, inputs, fingerprint } =
+            rules;
         let resolved = StorageCall::make("find", target, || resolve(target));
         let (target, made) = resolved.map_err(|error| failed(target, error))?;
         let (Some(parent), Some(prefix)) = (target.parent(), prefix_for(&target)) else {
@@ -46,9 +50,13 @@ impl LocalCommit {
                 dead.remove();
             }
         }
+        let may_replace = || match append {
+            true => Ok(check_lake(&target)? && overwrite),
+            false => check_free(&target, overwrite, is_part),
+        };
         // An earlier run may have been stopped after its rename. This one then only has to say so.
         if !has_appeared
-            && check_free(&target, overwrite, is_part)?
+            && may_replace()?
             && let Some(input) = inputs.iter().find(|input| lies_in(input, &target))
         {
             let what = format!(
@@ -59,8 +67,11 @@ impl LocalCommit {
         }
         let folder = parent.join(format!("{prefix}{:016x}", fastrand::u64(..)));
         let fingerprint = fingerprint.map(str::to_owned);
-        let commit =
-            Self::new(OutputPlace { target, folder, overwrite, made, fingerprint }, 0, is_part);
+        let commit = Self::new(
+            OutputPlace { target, folder, overwrite, append, made, fingerprint },
+            0,
+            is_part,
+        );
         if let Err(error) =
             commit.hidden.make(&commit.claim(Owner::Process(ProcessIdentity::own())))
         {
@@ -112,11 +123,19 @@ impl LocalCommit {
         }
     }
 
-    /// If a job that skips bad rows has none, those of an earlier job must not pass for its own.
+    /// If a job that skips bad rows has none, those of an earlier job must not pass for its own. But a
+    /// lake keeps those of all its appends.
     fn publish_bad_rows(&self) -> Result<()> {
         let saved = self.hidden.commit(self.fence).join(BAD_ROWS);
         let path = bad_rows_path(&self.place.target);
         let published = StorageCall::make("rename", &*path, || match saved.metadata() {
+            Ok(found) if self.place.append && found.len() > 0 => {
+                let mut all = fs::File::options().create(true).append(true).open(&path)?;
+                io::copy(&mut fs::File::open(&saved)?, &mut all)?;
+                all.sync_data()?;
+                fs::remove_file(saved)
+            }
+            Ok(_) if self.place.append => Ok(()),
             Ok(found) if found.len() > 0 => fs::rename(saved, &path),
             Ok(_) if path.exists() => fs::remove_file(&path),
             _ => Ok(()),
@@ -222,16 +241,29 @@ impl Commit for LocalCommit {
     }
 
     fn commit(&self, parts: &[AcceptedPart], may_publish: &dyn Fn() -> bool) -> Result<()> {
-        let OutputPlace { target, overwrite, .. } = &self.place;
+        let OutputPlace { target, overwrite, append, .. } = &self.place;
         let gathering = self.hidden.gathering(self.fence);
         gathering.gather(&self.attempts(), parts, target).map_err(|error| failed(target, error))?;
         // Something else may have taken the place during the job.
-        let is_taken = check_free(target, *overwrite, self.is_part)?;
+        let is_taken = !append && check_free(target, *overwrite, self.is_part)?;
+        let mut folders = Vec::new();
+        if *append {
+            let own = parts.iter().filter_map(|part| Path::new(&part.name).parent());
+            for folder in BTreeSet::from_iter(own) {
+                folders
+                    .push((folder, check_folder(&target.join(folder), *overwrite, self.is_part)?));
+            }
+        }
         if !may_publish() {
             return Err(failed(target, io::Error::other("the commit has been called off")));
         }
         self.publish_bad_rows()?;
-        gathering.publish(target, is_taken).map_err(|error| failed(target, error))
+        let published = if *append {
+            gathering.append(&folders, target)
+        } else {
+            gathering.publish(target, is_taken)
+        };
+        published.map_err(|error| failed(target, error))
     }
 
     fn discard(&self) {

@@ -6,8 +6,12 @@ fn is_part(path: &Path) -> bool {
 }
 
 fn begin(target: &Path, fingerprint: &str) -> Result<LocalCommit> {
-    let rules =
-        OutputRules { overwrite: true, is_part, inputs: &[], fingerprint: Some(fingerprint) };
+    let rules = OutputRules {
+        existing: Existing { overwrite: true, append: false },
+        is_part,
+        inputs: &[],
+        fingerprint: Some(fingerprint),
+    };
     let commit = LocalCommit::begin(target, rules)?;
     commit.inherit(|attempts| !list(attempts).unwrap_or_default().is_empty());
     Ok(commit)
@@ -137,4 +141,52 @@ fn an_interrupted_swap_is_repaired_in_the_first_releases_folder_too() {
 #[test]
 fn a_mount_point_is_refused() {
     assert!(begin(Path::new("/proc"), "a").err().unwrap().message.contains("mount point"));
+}
+
+const APPENDED: [&str; 4] = ["y=1/d=1", "y=1/d=2", "y=2/d=1", "y=3/d=1"];
+
+fn contents(lake: &Path) -> [String; 4] {
+    APPENDED.map(|folder| read(lake.join(folder).join("0.part")).unwrap_or_default())
+}
+
+fn put(lake: &Path, folder: &str, content: &str) {
+    fs::create_dir_all(lake.join(folder)).unwrap();
+    fs::write(lake.join(folder).join("0.part"), content).unwrap();
+}
+
+/// An append that has replaced one folder and added another, and has two to go.
+fn interrupted_append(lake: &Path) -> OutputPlace {
+    put(lake, APPENDED[0], "earlier");
+    put(lake, APPENDED[3], "earlier");
+    let existing = Existing { overwrite: true, append: true };
+    let first =
+        LocalCommit::begin(lake, OutputRules { existing, is_part, inputs: &[], fingerprint: None })
+            .unwrap();
+    let parts = [0, 1, 2, 3].map(|number| {
+        let [part] = write(&first, &number.to_string());
+        AcceptedPart { name: format!("{}/0.part", APPENDED[number]), ..part }
+    });
+    assert!(first.commit(&parts, &|| false).is_err());
+    let second = LocalCommit::take_over(first.place(), 1, is_part).unwrap();
+    assert_eq!(contents(lake), ["earlier", "", "", "earlier"]);
+    assert!(second.commit(&parts, &|| fs::write(lake.join("y=2"), "in the way").is_ok()).is_err());
+    assert!(contents(lake) == ["0", "1", "", "earlier"] && !second.has_appeared());
+    fs::remove_file(lake.join("y=2")).unwrap();
+    first.place().clone()
+}
+
+#[test]
+fn an_interrupted_append_is_finished_but_never_over_newer_work() {
+    let parent = tempfile::tempdir().unwrap();
+    let [calm, rewritten, removed] = ["a", "b", "c"].map(|name| parent.path().join(name));
+    let places = [&calm, &rewritten, &removed].map(|lake| interrupted_append(lake));
+    fs::rename(rewritten.join(APPENDED[3]), parent.path().join("aside")).unwrap();
+    put(&rewritten, APPENDED[3], "newer");
+    fs::remove_dir_all(&removed).unwrap();
+    let have_appeared =
+        places.map(|place| LocalCommit::take_over(&place, 2, is_part).unwrap().has_appeared());
+    assert_eq!(have_appeared, [true, false, false]);
+    assert_eq!(contents(&calm), ["0", "1", "2", "3"]);
+    assert_eq!(contents(&rewritten), ["0", "1", "2", "newer"]);
+    assert!(!removed.exists());
 }
