@@ -89,5 +89,5 @@ copy_licences() {
             find "$source" -maxdepth 1 -type f \( -iname 'licen[cs]e*' -o -iname 'copy*' -o -iname 'notice*' \) -exec cp {} "$1/crates/$name" \;
             [ ! -f "$source/ucx/LICENSE" ] || cp "$source/ucx/LICENSE" "$1/UCX"
         done
-    done < <(cargo tree --manifest-path "$root/Cargo.toml" --locked -p overhand -p overhand-dask -e normal --prefix none | awk '{ print $1 "-" substr($2, 2) }' | sort -u)
+    done < <(cargo tree --manifest-path "$root/Cargo.toml" --locked -p overhand -p overhand-python -e normal --prefix none | awk '{ print $1 "-" substr($2, 2) }' | sort -u)
 }

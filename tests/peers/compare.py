@@ -205,6 +205,21 @@ def memory(data: Path, runs: int) -> list[Row]:
     ]
 
 
+def python(data: Path, runs: int) -> list[Row]:
+    names = {"plugin": "overhand plugin", "p2p": "Dask P2P", "tasks": "Dask by tasks"}
+    contenders: Contenders = {
+        name: partial(dask, "shuffle", "tcp", method) for method, name in names.items()
+    }
+    contenders["Python tasks"] = partial(dask, "overhand_tasks")
+    contenders["Dask tasks"] = partial(dask, "tasks", "tcp")
+    take_turns(runs, contenders)
+    return [
+        row("Dask's shuffle with the plugin", "seconds", names["plugin"], [names["p2p"]], 4),
+        row("The same, beside its other method", "seconds", names["plugin"], [names["tasks"]], 1.5),
+        row("Empty Python tasks", "tasks_per_s", "Python tasks", ["Dask tasks"], 30),
+    ]
+
+
 def spark() -> SparkSession:
     os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
     settings = {
@@ -382,6 +397,7 @@ def main() -> None:
         "memory": memory,
         "files": files,
         "arranged": arranged,
+        "python": python,
         "shapes": shapes,
     }
     parser = argparse.ArgumentParser(description=__doc__)

@@ -77,7 +77,12 @@ def shuffle(protocol: str, method: str) -> dict[str, float]:
     import dask.array as da
     import dask.dataframe as dd
 
-    with local(protocol) as cluster, Client(cluster):
+    with local(protocol) as cluster, Client(cluster) as client:
+        if method == "plugin":
+            from overhand.dask import ShufflePlugin
+
+            client.register_plugin(ShufflePlugin())
+            method = "p2p"
         for rows in [1000, (32 << 20) // 8]:
             values = da.random.default_rng(0).random(16 * rows, chunks=rows)
             table = dd.from_dask_array(values, columns="key").to_frame().persist()
@@ -102,6 +107,16 @@ def tasks(protocol: str) -> dict[str, float]:
         return {"tasks_per_s": count / (time.perf_counter() - started)}
 
 
+def overhand_tasks() -> dict[str, float]:
+    import overhand
+
+    with overhand.Client(workers=2, nthreads=1) as client:
+        for count in [100, 50_000]:
+            started = time.perf_counter()
+            assert len(client.gather(client.map(nothing, range(count)))) == count
+        return {"tasks_per_s": count / (time.perf_counter() - started)}
+
+
 def tiny(protocol: str, source: str, output: str) -> dict[str, float]:
     import dask.dataframe as dd
 
@@ -111,5 +126,5 @@ def tiny(protocol: str, source: str, output: str) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    work = {"comm": comm, "shuffle": shuffle, "tasks": tasks, "tiny": tiny}[sys.argv[1]]
-    print(json.dumps(work(*sys.argv[2:])))
+    works = {work.__name__: work for work in [comm, shuffle, tasks, overhand_tasks, tiny]}
+    print(json.dumps(works[sys.argv[1]](*sys.argv[2:])))

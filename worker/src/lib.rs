@@ -42,3 +42,5 @@ pub use program::parse_device_memory_limit;
 pub use program::{WorkerArgs, main};
 pub use run::{Call, CallError, Functions};
 pub use session::{Options, Scheduler, Worker};
+#[doc(hidden)]
+pub use store::{GuestStore, Kept};

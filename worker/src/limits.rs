@@ -48,3 +48,7 @@ pub const OUTGOING_WAIT: Duration = Duration::from_secs(5);
 pub const NOTABLE_WAIT: Duration = Duration::from_secs(1);
 /// The oldest few calls to storage show what hangs.
 pub const MAX_SLOW_CALLS: usize = 4;
+/// A Python interpreter may take the worker's memory limit, or this: pandas and pyarrow alone take 150 MiB.
+pub const MIN_INTERPRETER_BYTES: u64 = 1 << 30;
+/// It remembers this many functions.
+pub const PYTHON_FUNCTION_SLOTS: usize = 64;

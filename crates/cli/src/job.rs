@@ -22,7 +22,7 @@ use crate::signal::{NOTHING_WRITTEN, on_signal_say};
 #[derive(clap::Args)]
 pub struct JobArgs {
     /// The folder to make; it appears whole or not at all
-    #[arg(long, short, value_name = "DIR", required_unless_present = "explain")]
+    #[arg(long, short, value_name = "DIR", required_unless_present_any = ["explain", "print_work"])]
     output: Option<PathBuf>,
     /// Print the schema, the keys' casts, the plan, the partitions and a sample's skew, and run nothing
     #[arg(long)]
@@ -63,6 +63,9 @@ pub struct JobArgs {
     /// A name for `status`, `wait` and `cancel`; if the same job is running under it, only follow that
     #[arg(long, value_parser = check_job_name)]
     name: Option<String>,
+    /// Only print what the flags ask for, which the Python client then does itself.
+    #[arg(long, hide = true)]
+    print_work: bool,
     /// Print one JSON value
     #[arg(long)]
     pub json: bool,
@@ -129,6 +132,9 @@ impl JobArgs {
         max_rows: Option<u64>,
     ) -> Result<Report, Error> {
         work.check().map_err(|error| Error::new(USAGE, error))?;
+        if self.print_work {
+            return Report::new(Vec::new(), &work);
+        }
         if self.explain {
             return crate::explain::run(work).await;
         }

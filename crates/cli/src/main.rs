@@ -26,7 +26,7 @@ use std::sync::atomic::Ordering;
 
 use futures_lite::future;
 use overhand_client::{Error, code};
-use overhand_process::Stop;
+use overhand_process::{Stop, Tether};
 
 use crate::args::Command;
 use crate::output::Report;
@@ -62,7 +62,8 @@ fn main() -> anyhow::Result<()> {
 /// Runs a client's command, and exits. A signal drops the command, which undoes what it began.
 fn client(json: bool, command: impl Future<Output = Result<Report, Error>>) -> anyhow::Result<()> {
     overhand_process::init(false);
-    let stop = overhand_process::stop_requested(None)?;
+    let stop =
+        overhand_process::stop_requested(progress::is_for_python().then_some(Tether::Client))?;
     let stopped = async {
         let stop = stop.await;
         if signal::JOB_ENDED.load(Ordering::Relaxed) { future::pending().await } else { Err(stop) }

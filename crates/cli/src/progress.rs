@@ -1,7 +1,7 @@
 //! A job's progress on standard error: a bar on a terminal, and a line now and then elsewhere.
 
 use std::convert::Infallible;
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -13,6 +13,12 @@ use overhand_protocol::overview::JobView;
 const LINE_INTERVAL: Duration = Duration::from_secs(30);
 const FRAME_INTERVAL: Duration = Duration::from_millis(200);
 const STEPS: u64 = 1000;
+
+/// Whether the Python client runs this command. That one draws the bar, from a line of JSON for each change,
+/// and holds the command's standard input.
+pub fn is_for_python() -> bool {
+    std::env::var_os("OVERHAND_FOR_PYTHON").is_some()
+}
 
 pub struct Progress {
     bar: Option<ProgressBar>,
@@ -52,6 +58,10 @@ impl Progress {
         }
         *self.line.lock().unwrap_or_else(PoisonError::into_inner) =
             format!("{:.0}%: {doing}", 100.0 * job.progress);
+        if is_for_python() {
+            let line = serde_json::json!({ "progress": job.progress, "message": doing });
+            let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
+        }
         if let Some(bar) = &self.bar {
             bar.set_position((job.progress * STEPS as f64) as u64);
             bar.set_message(doing);

@@ -24,7 +24,7 @@ pub struct ShuffleArgs {
     #[command(flatten)]
     inputs: Inputs,
     /// The key columns, or members of structs such as meta.domain; equal keys share a partition
-    #[arg(long, value_name = "K[,K]", value_delimiter = ',', required_unless_present_any = ["distinct", "random", "partition_by", "sort_by", "file_size"])]
+    #[arg(long, value_name = "K[,K]", value_delimiter = ',', required_unless_present_any = ["distinct", "random", "partition_by", "sort_by", "file_size", "print_work"])]
     on: Vec<String>,
     /// Keep only the first row of each key, or with no --on, of each whole row
     #[arg(long)]

@@ -15,13 +15,14 @@ use overhand_protocol::{ClusterStatus, JobId, WorkerStatus};
 use overhand_rt::Task;
 
 use crate::local::Processes;
-use crate::remote::JobHandle;
+use crate::remote::{JobHandle, Remote};
 use crate::state::{State, unexpected};
 use crate::{Error, LocalCluster, Result};
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
 /// How long a job waits for workers, unless it is told otherwise.
 pub(crate) const WORKER_PATIENCE: Duration = Duration::from_secs(60);
+const CLOSING_PATIENCE: Duration = Duration::from_secs(1);
 const WORKER_POLL: Duration = Duration::from_millis(2);
 /// How long a worker is dialled. A gather then asks the scheduler where else its results are.
 const DIAL_PATIENCE: Duration = Duration::from_secs(30);
@@ -154,6 +155,22 @@ impl Client {
     /// The client with the newest comm.
     pub(crate) fn latest(&self) -> Self {
         self.0.successor.lock().clone().unwrap_or_else(|| self.clone())
+    }
+
+    /// Drops the client, and fails what its clones wait for, so that they go too.
+    #[doc(hidden)]
+    pub async fn close(self) {
+        // A local cluster's workers would otherwise seem to leave in mid-job.
+        let own_job = self.0.own_job.try_lock().and_then(|job| job.clone());
+        if let Some(job) = own_job.filter(|_| self.0.local.is_some()) {
+            overhand_rt::timeout(CLOSING_PATIENCE, self.cancel_job(job.id)).await;
+        }
+        self.0.state.lose(Error::new(crate::code::CANCELLED, "the client has been closed"));
+    }
+
+    #[doc(hidden)]
+    pub fn has_made(&self, remote: &Remote) -> bool {
+        Arc::ptr_eq(&remote.0.job.state, &self.0.state)
     }
 
     /// What carries the messages to the scheduler.

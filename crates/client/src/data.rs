@@ -95,6 +95,19 @@ impl Client {
             .map(drop)
     }
 
+    /// Waits until any of this client's tasks has ended, well or not, and gives the places of all that have.
+    #[doc(hidden)]
+    pub async fn first_ended(&self, remotes: &[Remote]) -> Result<Vec<usize>> {
+        let ended = self.0.state.until(|news| {
+            let ended =
+                (0..remotes.len()).filter(|place| remotes[*place].outcome_in(news).is_some());
+            Some(Vec::from_iter(ended))
+                .filter(|ended| !ended.is_empty() || remotes.is_empty())
+                .map(Ok)
+        });
+        future::or(ended, self.local_workers_lost()).await
+    }
+
     /// Puts a buffer on one worker, for tasks to take as an input. It is lost if that worker is.
     /// Dropping the future frees what has arrived.
     pub async fn scatter(&self, data: impl Into<Bytes>) -> Result<Remote> {

@@ -37,6 +37,7 @@
 pub mod bench;
 mod client;
 mod data;
+mod dataset;
 mod graph;
 mod local;
 mod reconnect;

@@ -21,17 +21,24 @@ const LOG_LEVELS: &str = "warn,overhand_net::backend=error";
 pub struct Program {
     path: PathBuf,
     args: Vec<OsString>,
+    variables: Vec<(OsString, OsString)>,
 }
 
 impl Program {
     /// A program that takes the flags at once, as a binary made with `overhand_worker::main` does.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), args: Vec::new() }
+        Self { path: path.into(), args: Vec::new(), variables: Vec::new() }
     }
 
     /// Adds an argument.
     pub fn arg(mut self, arg: impl Into<OsString>) -> Self {
         self.args.push(arg.into());
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn env(mut self, name: &str, value: impl Into<OsString>) -> Self {
+        self.variables.push((name.into(), value.into()));
         self
     }
 
@@ -62,6 +69,9 @@ pub struct LocalCluster {
     pub scheduler: Program,
     /// By default `overhand worker`. Further flags, such as `--nthreads=2`, are its arguments.
     pub worker: Program,
+    /// Its token, for a client that lets other processes join it.
+    #[doc(hidden)]
+    pub secret: Option<String>,
 }
 
 impl Default for LocalCluster {
@@ -72,6 +82,7 @@ impl Default for LocalCluster {
             net: NetArgs::default(),
             scheduler: Program::overhand().arg("scheduler"),
             worker: Program::overhand().arg("worker"),
+            secret: None,
         }
     }
 }
@@ -85,7 +96,7 @@ pub(crate) struct Processes {
 
 impl LocalCluster {
     pub(crate) async fn start(&self) -> Result<(Processes, Registry, Address)> {
-        let secret = Token::generate()?;
+        let secret = self.secret.clone().map_or_else(Token::generate, Ok)?;
         let settings = match self.net.token_file {
             Some(_) => self.net.settings()?,
             None => self.net.settings_with(Token::new(&secret)?)?,
@@ -97,6 +108,7 @@ impl LocalCluster {
                 .args(flags)
                 .args(self.net.to_flags())
                 .arg(Tether::Client.flag());
+            command.envs(program.variables.iter().cloned());
             command.env("OVERHAND_TOKEN", &secret).stdout(stdout);
             // The settings of another cluster are not for this one.
             command.env(overhand_process::CONFIG, "").env_remove(overhand_process::SCHEDULER_FILE);

@@ -6,7 +6,7 @@ use overhand_protocol::client::{Answer, FromClient, Question, TaskNews};
 use overhand_protocol::{Graph, JobId, JobSpec, JobStatus, Keep, TaskId};
 use parking_lot::Mutex;
 
-use crate::state::{JobNews, State, unexpected};
+use crate::state::{JobNews, News, State, unexpected};
 use crate::{Error, Result, code};
 
 /// A job on the scheduler, which ends with its last handle.
@@ -64,7 +64,7 @@ impl JobHandle {
         &self,
         mut look: impl FnMut(&mut JobNews) -> Option<Result<T>>,
     ) -> Result<T> {
-        let look = |news: &mut crate::state::News| {
+        let look = |news: &mut News| {
             // What a lost scheduler said no longer holds: its workers have started afresh.
             let job = news.jobs.get_mut(&self.id).filter(|_| news.lost.is_none())?;
             job.ended.clone().map(Err).or_else(|| look(job))
@@ -108,6 +108,24 @@ impl Remote {
             job.had_results = true;
         });
         Self(Arc::new(Held { job: job.clone(), task }))
+    }
+
+    /// How its task has ended, if it has.
+    #[doc(hidden)]
+    pub fn outcome(&self) -> Option<Result<()>> {
+        self.outcome_in(&self.0.job.state.news.lock())
+    }
+
+    pub(crate) fn outcome_in(&self, news: &News) -> Option<Result<()>> {
+        let job = news.jobs.get(&self.0.job.id);
+        if let Some(error) = news.lost.as_ref().or(job.and_then(|job| job.ended.as_ref())) {
+            return Some(Err(error.clone()));
+        }
+        match job?.tasks.get(&self.0.task)? {
+            TaskNews::Pending => None,
+            TaskNews::Held { .. } | TaskNews::Receipt(_) => Some(Ok(())),
+            TaskNews::Failed(failure) => Some(Err(Error::clone(failure))),
+        }
     }
 }
 

@@ -25,6 +25,8 @@ pub mod code {
     pub const NOT_FOUND: &str = "not_found";
     /// A task's function returned an error or panicked.
     pub const TASK_FAILED: &str = "task_failed";
+    /// The Python interpreter that ran the task has crashed or exited.
+    pub const INTERPRETER_DIED: &str = "interpreter_died";
     /// Too many workers died while they ran the task.
     pub const TASK_KILLS_WORKERS: &str = "task_kills_workers";
     /// Data that cannot be computed again was lost with its worker.
@@ -77,12 +79,27 @@ pub struct Failure {
     /// The file or folder concerned.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub path: Option<PathBuf>,
+    /// What only the client understands, such as a pickled exception.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<Box<bytes::Bytes>>,
 }
 
 impl Failure {
     /// A failure that concerns no particular worker or file.
     pub fn new(code: &str, message: impl Display) -> Self {
-        Self { code: code.to_owned(), message: message.to_string(), worker: None, path: None }
+        Self {
+            code: code.to_owned(),
+            message: message.to_string(),
+            worker: None,
+            path: None,
+            detail: None,
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn with_detail(self, detail: bytes::Bytes) -> Self {
+        Self { detail: Some(Box::new(detail)), ..self }
     }
 
     /// What can be done about it.

@@ -73,6 +73,10 @@ pub struct Kind {
 impl Kind {
     /// The function of scattered data, which no worker needs to have.
     pub const DATA: &str = "(data)";
+    /// The function whose result is its arguments.
+    pub const CONSTANT: &str = "(constant)";
+    /// The function of workers that run Python.
+    pub const PYTHON: &str = "(python)";
     /// A function that needs no resources.
     pub fn new(function: &str) -> Self {
         Self { function: function.to_owned(), ..Self::default() }

@@ -38,6 +38,7 @@ mod scratch;
 mod shard;
 mod sink;
 mod storage;
+mod streams;
 pub mod synthetic;
 mod thrift;
 mod workspace;
@@ -50,7 +51,7 @@ pub use format::{Compression, Format, RowGroupSize};
 pub use hash::digest;
 pub use input::{Batches, Input, InputFormat, Quotes, Source, Table, parse_type};
 #[doc(hidden)]
-pub use input::{Dialect, ScanTask};
+pub use input::{Described, Dialect, ScanTask};
 pub use operator::join::{How, MergeOptions};
 #[doc(hidden)]
 pub use output::{
@@ -61,7 +62,9 @@ pub use output::{OutputPlan, PartReceipt, PartWriter, Staging};
 pub use partitioner::{Route, Routed};
 pub use piece::Piece;
 #[doc(hidden)]
-pub use plan::{Arrangement, ClusterSize, MergeEstimate, Pending, Step, Work};
+pub use plan::{
+    Arrangement, ClusterSize, DatasetStep, MergeEstimate, Pending, Step, Work, empty_buffer,
+};
 pub use plan::{Broadcast, Engine, Explanation, Planned, Query, Splitter, TablePlan};
 pub use preview::{Preview, preview};
 #[doc(hidden)]
@@ -72,5 +75,7 @@ pub use shard::{Parcel, Shard, gather, layout, scatter};
 pub use sink::{Counts, Sink};
 #[doc(hidden)]
 pub use storage::{Existing, OpenFile, OutputPlace, Owner, StorageCall, bad_rows_path};
+#[doc(hidden)]
+pub use streams::{gather_streams, scatter_stream};
 #[doc(hidden)]
 pub use workspace::{TemporaryFile, Workspace, for_samples};

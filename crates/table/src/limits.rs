@@ -79,6 +79,8 @@ pub(crate) const MIN_LAKE_PARTITIONS: u32 = 64;
 pub(crate) const MAX_NAME_BYTES: usize = 255;
 /// A smaller file would be mostly its footer.
 pub(crate) const MIN_FILE_BYTES: u64 = 4 << 10;
+/// Rows are added to a file of a size in steps of this fraction of that, and one row.
+pub(crate) const STEPS_PER_FILE: u64 = 32;
 /// A task that writes files of a size gets about this many times that of decoded input. It takes some
 /// files to spread what is left over.
 pub(crate) const INPUT_PER_FILE_SIZE: u64 = 16;

@@ -13,7 +13,7 @@ use overhand_process::{Stop, Tether, parse_bytes, parse_duration};
 use super::gpu_args::GpuArgs;
 use super::launcher::{self, Processes};
 use crate::limits::SHARED_MEMORY_COMM_BYTES;
-use crate::run::Functions;
+use crate::run::{Functions, add_python};
 use crate::session::{Options, Scheduler, Worker};
 use crate::store::Budget;
 
@@ -47,6 +47,9 @@ pub struct WorkerArgs {
     /// What each worker has for tasks that ask, such as GPU=1,LICENCE=4
     #[arg(long, value_name = "NAME=N", value_delimiter = ',', value_parser = parse_resource)]
     resources: Vec<(String, u32)>,
+    /// Run clients' Python functions with this interpreter, which lets them run any code here
+    #[arg(long, value_name = "INTERPRETER")]
+    python: Option<PathBuf>,
     /// Host to listen on [default: the one that reaches the scheduler]
     #[arg(long)]
     host: Option<String>,
@@ -108,7 +111,7 @@ fn parse_resource(text: &str) -> Result<(String, u32), &'static str> {
 
 impl WorkerArgs {
     /// Runs the workers until the cluster is shut down, or the process is told to stop.
-    pub async fn run(self, functions: Functions) -> anyhow::Result<Stop> {
+    pub async fn run(self, mut functions: Functions) -> anyhow::Result<Stop> {
         let processes = self.processes()?;
         if self.dry_run {
             return self.print_plan(&processes);
@@ -138,6 +141,9 @@ impl WorkerArgs {
         let registry = Registry::new(Role::Worker, &settings);
         self.gpu.check_transports()?;
         let requested = overhand_process::stop_requested(self.tether)?;
+        if let Some(program) = &self.python {
+            add_python(&mut functions, program.clone(), options.memory_limit)?;
+        }
         let worker = Worker::with_accelerator(registry, functions, options, accelerator)?;
         let work = async { worker.run().await.map_err(anyhow::Error::from) };
         let stop = overhand_process::run_draining(requested, self.tether, work, || worker.retire())

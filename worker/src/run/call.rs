@@ -24,9 +24,13 @@ pub fn call(
         inputs: context.load_inputs()?,
         partition_number: partition.as_ref().map(|partition| partition.number),
         is_partition_read: false.into(),
+        failure: None.into(),
         partition: RefCell::new(partition),
     };
     let result = catch_panic(code::TASK_FAILED, || function(&call).map_err(task_failure));
+    if let Some(failure) = call.failure.take() {
+        return Err(failure);
+    }
     let task = context.run.task;
     context
         .output(result.map_err(|failure| failure.context(format!("task {task} ({name}) failed")))?)

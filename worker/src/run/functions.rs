@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use bytes::Bytes;
+use overhand_protocol::Failure;
 use overhand_table::Step;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -26,6 +27,8 @@ pub struct Call<'a> {
     /// It holds its memory until the call has ended.
     pub(super) partition: RefCell<Option<Partition>>,
     pub(super) is_partition_read: Cell<bool>,
+    /// Set by a built-in function whose failure has a code of its own.
+    pub(super) failure: Cell<Option<Failure>>,
 }
 
 impl Call<'_> {
@@ -75,6 +78,13 @@ impl Call<'_> {
                 .map_err(|error| overhand_table::Error::internal(own_error.insert(error)))
         });
         drained.map(drop).map_err(|error| own_error.unwrap_or(error.into()))
+    }
+
+    /// Gives the error with which a built-in function ends as this failure.
+    pub(super) fn fail_as(&self, failure: Failure) -> CallError {
+        let error = failure.message.clone().into();
+        self.failure.set(Some(failure));
+        error
     }
 
     /// The name of the worker.

@@ -5,7 +5,9 @@ mod bench;
 mod broadcast_merge;
 mod call;
 mod context;
+mod datasets;
 mod functions;
+mod python;
 mod sample;
 mod scan;
 mod scratch;
@@ -24,7 +26,9 @@ use overhand_table::Step;
 use self::assemble::Partition;
 pub use self::bench::add_benchmarks;
 pub use self::context::{Compute, Context, Output, RowCounts};
+pub use self::datasets::add_datasets;
 pub use self::functions::{Call, CallError, Functions};
+pub use self::python::add_python;
 use crate::threads::catch_panic;
 
 /// Starts a run, and returns at once. `on_end` is called exactly once, with the time that the run

@@ -19,7 +19,7 @@ use super::options::{Options, Scheduler};
 use crate::accelerator::Accelerator;
 use crate::limits::REJOIN_PAUSE;
 use crate::peers;
-use crate::run::{Compute, Functions, add_benchmarks};
+use crate::run::{Compute, Functions, add_benchmarks, add_datasets};
 use crate::store::{Budget, SpillFolder, Store};
 use crate::threads::{COMPUTE_THREADS, ThreadPool};
 
@@ -68,6 +68,7 @@ impl Worker {
             return Err(Failure::new(code::CONFIG, what));
         }
         add_benchmarks(&mut functions, options.memory_limit);
+        add_datasets(&mut functions);
         let threads = options.nthreads.max(1);
         let budget = Budget::new(options.memory_limit, threads);
         let folder = SpillFolder::new(options.local_directory.clone(), options.spill_limit);

@@ -8,7 +8,7 @@ use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use indexmap::{IndexMap, IndexSet};
 
 use super::folder_types::{FolderColumn, FolderTypes};
-use super::members::readings;
+use super::table::readings;
 use super::text::{Shape, Spelling, TextLayout};
 use super::{Table, parse_type};
 use crate::limits::MAX_COLUMNS;

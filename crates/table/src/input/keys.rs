@@ -23,6 +23,10 @@ impl Source {
         if *field.data_type() != DataType::UInt64 {
             return Ok(false);
         }
+        // Its values cannot be looked at, so any may be that large.
+        if self.is_in_memory() {
+            return Ok(true);
+        }
         let is_large = |value: u64| i64::try_from(value).is_err();
         for piece in pieces {
             if let Some(file) = self.files.get(piece.file)
@@ -56,7 +60,10 @@ impl Source {
             );
         }
         let field = self.schema.plain().field(column);
-        if *field.data_type() != DataType::LargeUtf8 || self.retyped.contains(field.name()) {
+        if *field.data_type() != DataType::LargeUtf8
+            || self.retyped.contains(field.name())
+            || self.is_in_memory()
+        {
             return Ok(());
         }
         let mut samples = Vec::<ArrayRef>::new();

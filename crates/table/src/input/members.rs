@@ -9,21 +9,12 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::{DataType, Field, Fields, Schema, SchemaRef};
 use arrow_select::nullif::nullif;
-use serde::{Deserialize, Serialize};
 
-use super::source::Source;
+use super::source::{MemberPath, Source};
+use super::table::readings;
 use crate::error::malformed;
 use crate::schema::{convert, find_name};
 use crate::{ErrorKind, Result, TableSchema, coded};
-
-/// The place of a column, and then that of a member in each struct on the way down.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct MemberPath(Vec<usize>);
-
-/// Each way to read a key as a column and a member of it.
-pub fn readings(key: &str) -> impl Iterator<Item = (&str, &str)> {
-    key.match_indices('.').map(|(dot, _)| (&key[..dot], &key[dot + 1..]))
-}
 
 /// The path of a name, and its field with the whole name. A name with a dot of its own comes first.
 fn resolve(fields: &Fields, name: &str) -> Result<(Vec<usize>, Field), String> {

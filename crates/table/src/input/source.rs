@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 use super::buckets::Buckets;
 use super::doubts::Doubts;
 use super::ipc::IpcFile;
-use super::members::MemberPath;
 use super::parquet::ParquetFile;
 use super::text::{self, BadRow, Spelling, TextLayout};
 use crate::piece::{Piece, total_bytes, total_rows};
@@ -49,6 +48,10 @@ pub struct Draft {
     /// For each value of a row, whether it is looked at.
     pub inspected_columns: Vec<bool>,
 }
+
+/// The place of a column, and then that of a member in each struct on the way down.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct MemberPath(pub Vec<usize>);
 
 /// What a worker needs to read any piece.
 #[derive(Serialize, Deserialize)]

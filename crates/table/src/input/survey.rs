@@ -274,7 +274,7 @@ pub(super) fn in_parallel<File: Sync, Opened: Send>(
 }
 
 /// `absent` columns are not in the file, and take memory all the same.
-fn cut_pieces(
+pub(super) fn cut_pieces(
     file: usize,
     units: Vec<Unit>,
     mut lines_before: u64,

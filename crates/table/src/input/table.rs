@@ -105,13 +105,17 @@ impl Table {
     /// Whether a column may be among those to read. Which it is, only all the files can tell.
     pub(super) fn wanted(&self, keys: &[String]) -> impl Fn(&str) -> bool + Sync + use<> {
         let names: Option<std::collections::HashSet<_>> = self.columns.as_ref().map(|columns| {
-            let structs =
-                keys.iter().flat_map(|key| super::members::readings(key)).map(|(outer, _)| outer);
+            let structs = keys.iter().flat_map(|key| readings(key)).map(|(outer, _)| outer);
             let names = columns.iter().chain(keys).map(String::as_str).chain(structs);
             names.map(crate::schema::folded).collect()
         });
         move |name| names.as_ref().is_none_or(|names| names.contains(&crate::schema::folded(name)))
     }
+}
+
+/// Each way to read a key as a column and a member of it.
+pub fn readings(key: &str) -> impl Iterator<Item = (&str, &str)> {
+    key.match_indices('.').map(|(dot, _)| (&key[..dot], &key[dot + 1..]))
 }
 
 impl<P: AsRef<Path> + ?Sized> From<&P> for Table {

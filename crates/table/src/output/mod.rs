@@ -1,6 +1,7 @@
 //! A job's output: a folder of parts that appears whole or not at all.
 
 mod arrow;
+mod buffer;
 mod files;
 mod hive;
 mod lake;
@@ -14,6 +15,7 @@ mod receipts;
 mod sizes;
 mod staging;
 
+pub(crate) use self::buffer::to_buffer;
 pub use self::files::{WrittenFile, count_folders};
 pub(crate) use self::files::{in_series, too_many_folders};
 pub use self::layout::Series;

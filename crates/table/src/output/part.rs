@@ -9,10 +9,11 @@ use super::arrow::ArrowPart;
 use super::names::attempt_name;
 use super::parquet::{ParquetPart, Stash};
 use super::plan::OutputPlan;
-use super::sizes::STEPS_PER_FILE;
 use crate::cut::Cutter;
 use crate::format::METADATA_KEY;
-use crate::limits::{GATHER_BYTES, GROUP_COPIES, MIN_PAGE_BYTES, ROW_GROUP_BYTES, WRITER_BYTES};
+use crate::limits::{
+    GATHER_BYTES, GROUP_COPIES, MIN_PAGE_BYTES, ROW_GROUP_BYTES, STEPS_PER_FILE, WRITER_BYTES,
+};
 use crate::{Counts, Error, ErrorKind, Format, Result, RowGroupSize, storage};
 
 /// What the writer of a part reports.

@@ -25,8 +25,6 @@ const RECUT_TOLERANCE: f64 = 0.07;
 const HOPELESS: f64 = 1.0;
 /// A file that has this share of its aim is not worth another row group.
 const NEARLY_FULL: f64 = 0.98;
-/// Rows are added in steps of at most this fraction of the size, and one row.
-pub const STEPS_PER_FILE: u64 = 32;
 
 /// Consecutive files of one series that a task writes again.
 #[derive(Debug, Clone, Serialize, Deserialize)]

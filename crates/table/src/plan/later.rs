@@ -11,6 +11,30 @@ use crate::output::{Finished, WrittenFile, in_series, is_misfit, recuts};
 use crate::partitioner::{Partitioner, RangePartitioner, Stretch};
 use crate::{Format, Input, Result, Staging};
 
+impl Stage {
+    /// The plan for a second stage, now that it has its input.
+    pub(super) fn reading(&self, input: Input) -> Result<Planned> {
+        let side = self.side(0)?;
+        let rows = input.rows();
+        let sides = vec![(input.into(), side.key_columns.clone())];
+        let Stage { keys, partitioner, partitions, operator, .. } = self;
+        let mut planned =
+            Planned::new(sides, keys.clone(), partitioner.clone(), *partitions, operator.clone());
+        let stage = &mut planned.plan.stage;
+        // So few rows that chance would make uneven parts, and that a sample has them all.
+        if matches!(partitioner, Partitioner::Random(_))
+            && rows < 2 * SAMPLES_PER_PARTITION * u64::from(*partitions)
+        {
+            stage.partitioner = Partitioner::Range(RangePartitioner::new(rows, *partitions));
+        }
+        stage.layout = self.layout.clone();
+        stage.sort_by = self.sort_by.clone();
+        stage.sides[0].added = side.added.clone();
+        stage.sides[0].widened = side.widened.clone();
+        Ok(planned)
+    }
+}
+
 impl TablePlan {
     /// The result's files once this stage has `finished`, given those before it.
     #[doc(hidden)]
@@ -34,7 +58,16 @@ impl TablePlan {
     #[doc(hidden)]
     pub fn next_stage(&self, files: &[WrittenFile], staging: &Staging) -> Result<Option<Planned>> {
         let next = match &self.second {
-            Some(second) => Some(self.second_stage(second, files, staging)?),
+            Some(second) => {
+                let names = files.iter().map(|file| &*file.attempt);
+                let schema = second.side(0)?.source.schema();
+                Some(second.reading(Input::of_parts(
+                    &staging.attempts(),
+                    names,
+                    Format::Arrow,
+                    schema,
+                )?)?)
+            }
             None => self.recut(files, staging)?,
         };
         let Some(mut next) = next else { return Ok(None) };
@@ -45,35 +78,6 @@ impl TablePlan {
             None => next.plan.set_sink(staging)?,
         }
         Ok(Some(next))
-    }
-
-    fn second_stage(
-        &self,
-        second: &Stage,
-        files: &[WrittenFile],
-        staging: &Staging,
-    ) -> Result<Planned> {
-        let side = second.side(0)?;
-        let names = files.iter().map(|file| &*file.attempt);
-        let input =
-            Input::of_parts(&staging.attempts(), names, Format::Arrow, side.source.schema())?;
-        let rows = input.rows();
-        let sides = vec![(input.into(), side.key_columns.clone())];
-        let Stage { keys, partitioner, partitions, operator, .. } = second;
-        let mut planned =
-            Planned::new(sides, keys.clone(), partitioner.clone(), *partitions, operator.clone());
-        let stage = &mut planned.plan.stage;
-        // So few rows that chance would make uneven parts, and that a sample has them all.
-        if matches!(partitioner, Partitioner::Random(_))
-            && rows < 2 * SAMPLES_PER_PARTITION * u64::from(*partitions)
-        {
-            stage.partitioner = Partitioner::Range(RangePartitioner::new(rows, *partitions));
-        }
-        stage.layout = second.layout.clone();
-        stage.sort_by = second.sort_by.clone();
-        stage.sides[0].added = side.added.clone();
-        stage.sides[0].widened = side.widened.clone();
-        Ok(planned)
     }
 
     fn recut(&self, files: &[WrittenFile], staging: &Staging) -> Result<Option<Planned>> {

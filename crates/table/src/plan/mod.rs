@@ -8,6 +8,7 @@ mod arranged;
 mod bins;
 mod broadcast;
 mod bucketed;
+mod dataset;
 mod divide;
 mod estimate;
 mod explain;
@@ -35,6 +36,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::bins::ClusterSize;
 pub use self::broadcast::Broadcast;
+pub use self::dataset::{DatasetStep, empty_buffer};
 pub use self::estimate::MergeEstimate;
 pub use self::explain::Explanation;
 pub use self::pending::Pending;

@@ -14,7 +14,7 @@ use crate::limits::MAX_CATEGORY_BYTES;
 pub const KEY: &str = "overhand:categories";
 
 /// The values of a column's dictionaries.
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct Categories {
     values: IndexSet<String>,
     bytes: usize,

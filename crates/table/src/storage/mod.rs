@@ -9,6 +9,7 @@ mod reader;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 pub use self::calls::StorageCall;
@@ -58,15 +59,46 @@ pub fn names_in(folder: &Path) -> impl Iterator<Item = String> + use<> {
 pub struct StoredFile {
     pub path: PathBuf,
     version: Version,
+    /// It is a buffer that a worker holds, and its path is only a name.
+    is_held: bool,
+    #[serde(skip)]
+    content: Option<Bytes>,
 }
 
 impl StoredFile {
     /// The file as it is now.
     pub fn find(path: &Path) -> Result<Self> {
         match stat(path)? {
-            Entry::File(version) => Ok(Self { path: path.to_owned(), version }),
+            Entry::File(version) => {
+                Ok(Self { path: path.to_owned(), version, is_held: false, content: None })
+            }
             _ => Err(ErrorKind::InputMissing.at(path, "is not a file")),
         }
+    }
+
+    /// A buffer of this length, which can be read once it has been attached.
+    pub fn held(name: PathBuf, len: u64, checksum: u32) -> Self {
+        Self {
+            path: name,
+            version: Version { len, tag: checksum.to_string() },
+            is_held: true,
+            content: None,
+        }
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.is_held
+    }
+
+    /// Unless the `order_matters`, the same rows in another order will do.
+    pub fn attach(&mut self, content: Bytes, order_matters: bool) -> Result<()> {
+        let is_changed = || crc32fast::hash(&content).to_string() != self.version.tag;
+        if content.len() as u64 != self.version.len || order_matters && is_changed() {
+            let what = "was computed again after a loss, and came out differently";
+            return Err(ErrorKind::InputChanged.at(&self.path, what));
+        }
+        self.content = Some(content);
+        Ok(())
     }
 
     pub fn len(&self) -> u64 {
@@ -75,7 +107,9 @@ impl StoredFile {
 
     /// Fails if the file is no longer of this version.
     pub fn check(&self) -> Result<()> {
-        if matches!(stat(&self.path)?, Entry::File(version) if version == self.version) {
+        if self.is_held
+            || matches!(stat(&self.path)?, Entry::File(version) if version == self.version)
+        {
             return Ok(());
         }
         let what = "is not the file that the job was planned on: it has changed, or differs between machines";
@@ -84,6 +118,9 @@ impl StoredFile {
 
     /// For a caller that has its own words for a failure.
     pub fn try_open(&self) -> io::Result<FileReader> {
+        if self.is_held {
+            return Ok(FileReader::in_memory(self.content.clone().ok_or(io::ErrorKind::NotFound)?));
+        }
         let file = of(&self.path).map_err(io::Error::other)?.open(&self.path, &self.version)?;
         Ok(FileReader::new(file, self.version.len))
     }

@@ -2,10 +2,10 @@
 
 import os
 import sys
-from pathlib import Path
 from typing import NoReturn
+
+from overhand._commands import PROGRAM
 
 
 def main() -> NoReturn:
-    program = Path(__file__).parent / "bin" / "overhand"
-    os.execv(program, [str(program), *sys.argv[1:]])
+    os.execv(PROGRAM, [str(PROGRAM), *sys.argv[1:]])

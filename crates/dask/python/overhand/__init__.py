@@ -1,1 +1,0 @@
-"""Lets Dask talk over Overhand's comm layer: use the protocol ``overhand``."""

@@ -1,0 +1,22 @@
+"""Shuffles, merges and sorts large tables on a cluster, and runs Python's functions there.
+
+``overhand.dask`` has a quicker shuffle for Dask, which can also use the protocol ``overhand``.
+"""
+
+from overhand._client import Client, merge, shuffle, sort
+from overhand._dataset import Dataset
+from overhand._errors import CancelledError, Error, JobWarning
+from overhand._futures import Future, as_completed
+
+__all__ = [
+    "CancelledError",
+    "Client",
+    "Dataset",
+    "Error",
+    "Future",
+    "JobWarning",
+    "as_completed",
+    "merge",
+    "shuffle",
+    "sort",
+]
