@@ -20,8 +20,9 @@ from pandas.core.dtypes.cast import find_common_type
 from overhand import _native, _tables
 from overhand._errors import calling
 
-# Shards stay in memory up to this share of the worker's limit. Dask spills its own from 60% on.
-_MEMORY_SHARE = 0.25
+# Shards in memory get half of what a worker has free below this share of its limit, at which Dask
+# starts to spill its own data. A worker that came to 80% would pause, and never free them.
+_SPILL_SHARE = 0.6
 # A frame is cut in batches of about this size, whose columns stay in cache.
 _BATCH_BYTES = 4 << 20
 # But each shard should have about this much.
@@ -170,8 +171,9 @@ class Spec(DataFrameShuffleSpec):
     ) -> Run:
         worker = plugin.worker
         limit = worker.memory_manager.memory_limit or MEMORY_LIMIT
+        free = max(limit * _SPILL_SHARE - worker.monitor.get_process_memory(), 0)
         return Run(
-            memory_bytes=int(limit * _MEMORY_SHARE) if self.disk else 1 << 62,
+            memory_bytes=int(free / 2) if self.disk else 1 << 62,
             worker_for=worker_for,
             run_id=run_id,
             span_id=span_id,
