@@ -91,3 +91,13 @@ copy_licences() {
         done
     done < <(cargo tree --manifest-path "$root/Cargo.toml" --locked -p overhand -p overhand-python -e normal --prefix none | awk '{ print $1 "-" substr($2, 2) }' | sort -u)
 }
+
+# Takes a folder's name, and the packages of conda-forge to unpack in it unless that has been done.
+need_conda() {
+    local folder=$target/$1
+    shift
+    [ ! -d "$folder/bin" ] || return 0
+    command -v micromamba >/dev/null || { say "Please install micromamba, which fetches $*."; exit 1; }
+    say "Fetching conda-forge's $* into $folder"
+    micromamba create -y -q -p "$folder" -c conda-forge "$@" >&2
+}

@@ -8,7 +8,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import boto3
 import pytest
+import s3_server
 import sample
 from program import OVERHAND
 
@@ -124,6 +126,39 @@ def test_shared_namespaces_give_shared_memory(compose):
     compose.up()
     lanes = compose.result(compose.shuffle())["bytes_by_lane"]
     assert lanes and not any("tcp" in lane for lane in lanes), lanes
+
+
+def test_with_an_s3_server_no_volume_is_shared(image, compose, tmp_path):
+    (context := tmp_path / "server").mkdir()
+    shutil.copy(s3_server.MINIO, context)
+    (context / "Dockerfile").write_text(f"FROM {image}:base\nCOPY minio /usr/local/bin/\n")
+    run("docker", "build", "-t", f"{image}:s3", context)
+    compose.words += ["-f", str(ROOT / "docker/compose.s3.yaml")]
+    password = secrets.token_hex(16)
+    compose.env |= {"OVERHAND_S3_IMAGE": f"{image}:s3", "OVERHAND_S3_PASSWORD": password}
+    compose.env["OVERHAND_S3_PORT"] = ""
+    try:
+        compose("up", "-d", "--scale", "worker=3")
+        address = f"http://{compose('port', 's3', 9000)}"
+        ready = ["curl", "-sf", "--noproxy", "*", f"{address}/minio/health/cluster"]
+        sample.until(lambda: succeeds(*ready))
+        keys = {"aws_access_key_id": "overhand", "aws_secret_access_key": password}
+        client = boto3.client("s3", endpoint_url=address, region_name="us-east-1", **keys)
+        for file in sample.write(tmp_path / "in").iterdir():
+            client.put_object(Bucket="tables", Key=f"in/{file.name}", Body=file.read_bytes())
+        job = [f"s3://tables/{word}" if word in ("in", "out") else word for word in JOB]
+        summary = json.loads(compose("run", "--rm", "-T", "client", *job, "--wait-for-workers", 3))
+        assert summary["workers"] == 3
+        (tmp_path / "out").mkdir()
+        for found in client.list_objects_v2(Bucket="tables", Prefix="out/")["Contents"]:
+            client.download_file("tables", found["Key"], tmp_path / found["Key"])
+        sample.check(tmp_path / "out")
+        names = "{{range .Mounts}}{{.Name}} {{end}}"
+        volumes = run("docker", "inspect", "-f", names, *compose("ps", "-q").split()).split()
+        assert len(volumes) == len(set(volumes)) == 5
+    finally:
+        compose("down", "--volumes", "--timeout", 0)
+        run("docker", "rmi", f"{image}:s3")
 
 
 @pytest.mark.parametrize("fault", ["kill", "disconnect"])

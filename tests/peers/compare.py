@@ -19,6 +19,7 @@ import duckdb
 import lineitem
 import polars as pl
 import program
+import s3_peers
 import workloads
 from chart import Row, draw
 from program import OVERHAND, overhand, tpch
@@ -351,6 +352,18 @@ def shapes(data: Path, runs: int) -> list[Row]:
     return rows
 
 
+def s3(data: Path, runs: int) -> list[Row]:
+    with s3_peers.contenders(data / "lineitem") as contenders:
+        take_turns(runs, contenders)
+    peak = max(seen["S3 shuffle, started by hand", "mib"])
+    assert peak <= 256, f"a worker with a limit of 256 MiB has taken {peak}"
+    ours, peers = "S3 shuffle, 30 ms", ["Polars on S3, 30 ms", "DuckDB on S3, 30 ms"]
+    return [
+        row("Lineitem from S3 to S3, 30 ms away", "seconds", ours, peers, 1),
+        row("The same, beside no delay", "seconds", ours, ["S3 shuffle, 0 ms"], 1 / 1.3),
+    ]
+
+
 def shuffles(path: Path, key: str, out: Path) -> dict[str, Callable[[], object]]:
     """Each engine's shuffle of a CSV file, or a folder of Parquet files, into 16 Snappy files."""
     if path.is_file():
@@ -398,6 +411,7 @@ def main() -> None:
         "files": files,
         "arranged": arranged,
         "python": python,
+        "s3": s3,
         "shapes": shapes,
     }
     parser = argparse.ArgumentParser(description=__doc__)

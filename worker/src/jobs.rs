@@ -36,6 +36,8 @@ pub struct Job {
     pub least_reader_bytes: AtomicU64,
     /// Set while the job is prepared, if it is a table job.
     plan: OnceLock<Arc<TablePlan>>,
+    /// Set with a plan that writes to an object store.
+    upload_memory: OnceLock<Arc<Charge>>,
     /// The first probe on this worker builds it for all.
     pub small_side: Mutex<Option<Arc<SmallSide>>>,
 }
@@ -71,6 +73,7 @@ impl Job {
             owners: KnownOwners::default(),
             least_reader_bytes: AtomicU64::new(0),
             plan: OnceLock::new(),
+            upload_memory: OnceLock::new(),
             small_side: Mutex::default(),
         }
     }
@@ -93,6 +96,9 @@ impl Job {
                 job.holdings().expect(Sides { rows, first_pieces }, all_threads);
                 if plan.engine == Engine::Gpu {
                     accelerator.check(&worker)?;
+                }
+                if plan.writes_remotely() {
+                    job.upload_memory.get_or_init(|| job.store.shared().charge_uploads());
                 }
                 plan.check().map_err(table_failure)
             };

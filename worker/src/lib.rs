@@ -38,7 +38,7 @@ mod waits;
 pub use arrow_array;
 pub use bytes::Bytes;
 #[doc(hidden)]
-pub use program::parse_device_memory_limit;
+pub use program::{S3Args, parse_device_memory_limit};
 pub use program::{WorkerArgs, main};
 pub use run::{Call, CallError, Functions};
 pub use session::{Options, Scheduler, Worker};

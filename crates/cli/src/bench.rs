@@ -130,7 +130,7 @@ impl Bench {
         let engine = if on_gpu { Engine::Gpu } else { Engine::Cpu };
         let client = common
             .local
-            .connect(&common.cluster, engine, common.wait_for_workers, patience)
+            .connect(&common.cluster, std::iter::empty(), engine, common.wait_for_workers, patience)
             .await?;
         let workers = client.wait_for_workers(common.wait_for_workers as usize).await?.len();
         let mut facts =

@@ -28,11 +28,14 @@ pub struct HeadArgs {
     pub json: bool,
     #[command(flatten)]
     reading: ReadArgs,
+    #[command(flatten)]
+    s3: overhand_worker::S3Args,
 }
 
 pub async fn run(
-    HeadArgs { paths, columns, rows, reading, .. }: HeadArgs,
+    HeadArgs { paths, columns, rows, reading, s3, .. }: HeadArgs,
 ) -> Result<Report, Error> {
+    s3.apply();
     let preview = overhand_rt::unblock(move || {
         overhand_table::preview(&reading.table(&paths, columns), rows)
     });

@@ -3,13 +3,15 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use futures_lite::future;
 use overhand_client::{
     Client, Compression, Engine, Error, Following, Format, KeepShards, Output, RowGroupSize,
     TableJob, check_job_name,
 };
 use overhand_process::{parse_bytes, parse_duration};
-use overhand_table::Work;
 use overhand_table::limits::MAX_PARTITIONS;
+use overhand_table::{Work, is_remote};
+use overhand_worker::S3Args;
 
 use crate::cluster::ClusterArgs;
 use crate::follow::follow;
@@ -21,7 +23,7 @@ use crate::signal::{NOTHING_WRITTEN, on_signal_say};
 
 #[derive(clap::Args)]
 pub struct JobArgs {
-    /// The folder to make; it appears whole or not at all
+    /// The folder to make, or s3://BUCKET/PREFIX; it is whole once it has _SUCCESS
     #[arg(long, short, value_name = "DIR", required_unless_present_any = ["explain", "print_work"])]
     output: Option<PathBuf>,
     /// Print the schema, the keys' casts, the plan, the partitions and a sample's skew, and run nothing
@@ -87,6 +89,8 @@ pub struct JobArgs {
     cluster: ClusterArgs,
     #[command(flatten)]
     local: LocalArgs,
+    #[command(flatten)]
+    s3: S3Args,
 }
 
 fn parse_row_group_size(text: &str) -> Result<RowGroupSize, &'static str> {
@@ -121,7 +125,13 @@ impl JobArgs {
 
     async fn client(&self) -> Result<Client, Error> {
         self.local
-            .connect(&self.cluster, self.engine(), self.wait_for_workers, self.wait_timeout)
+            .connect(
+                &self.cluster,
+                self.s3.flags(),
+                self.engine(),
+                self.wait_for_workers,
+                self.wait_timeout,
+            )
             .await
     }
 
@@ -132,6 +142,7 @@ impl JobArgs {
         max_rows: Option<u64>,
     ) -> Result<Report, Error> {
         work.check().map_err(|error| Error::new(USAGE, error))?;
+        self.s3.apply();
         if self.print_work {
             return Report::new(Vec::new(), &work);
         }
@@ -164,8 +175,14 @@ impl JobArgs {
         output: Output,
         max_rows: Option<u64>,
     ) -> Result<(Client, Following), Error> {
-        let mut job = TableJob::within(work, output, self.io_timeout)
-            .await?
+        // Planning in an object store is mostly waiting, during which a local cluster can start.
+        let mut paths = work.query.paths().into_iter().chain([output.path.clone()]);
+        let starts_early = paths.any(|path| is_remote(&path)) && !self.cluster.names_a_cluster()?;
+        let early_client =
+            async { Ok(if starts_early { Some(self.client().await) } else { None }) };
+        let (job, early_client) =
+            future::try_zip(TableJob::within(work, output, self.io_timeout), early_client).await?;
+        let mut job = job
             .wait_for_workers(self.wait_for_workers, self.wait_timeout)
             .require_lanes(&self.require_lanes)
             .keep_shards(self.keep_shards())
@@ -177,13 +194,15 @@ impl JobArgs {
             job = job.max_rows(rows);
         }
         // The cluster commits, and may be quicker than a signal.
-        let place = job.place().clone();
-        let earlier_result = place.result_stamp();
-        on_signal_say(move || match place.result_stamp() == earlier_result {
-            true => NOTHING_WRITTEN.to_owned(),
-            false => format!("{} had just appeared, and is whole", place.target.display()),
+        let (target, has_appeared) = (job.place().target.clone(), job.place().watch_for_result());
+        on_signal_say(move || match has_appeared() {
+            true => format!("{} had just appeared, and is whole", target.display()),
+            false => NOTHING_WRITTEN.to_owned(),
         });
-        let client = self.client().await?;
+        let client = match early_client {
+            Some(client) => client?,
+            None => self.client().await?,
+        };
         let job = client.start_table_job(job, self.detach).await?;
         Ok((client, job))
     }

@@ -60,10 +60,12 @@ impl LocalArgs {
         numbers.chain(folder).chain(texts).collect()
     }
 
-    /// Joins the cluster that is named, or else starts one of at least `least` workers.
+    /// Joins the cluster that is named, or else starts one of at least `least` workers, which also get
+    /// the `inherited` flags.
     pub async fn connect(
         &self,
         named: &ClusterArgs,
+        inherited: impl Iterator<Item = &'static str>,
         engine: Engine,
         least: u32,
         patience: Duration,
@@ -77,6 +79,7 @@ impl LocalArgs {
             }
             return named.connect(Some(patience)).await;
         }
+        flags.extend(inherited.map(OsString::from));
         let program = std::env::current_exe()
             .map(Program::new)
             .map_err(|error| Error::new(code::CONFIG, error))?;

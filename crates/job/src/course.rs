@@ -7,7 +7,9 @@
 use std::path::Path;
 
 use overhand_protocol::Failure;
-use overhand_table::{MergeEstimate, Pending, Planned, Query, Staging, Work, digest, for_samples};
+use overhand_table::{
+    MergeEstimate, Pending, Planned, Query, Staging, Work, digest, for_samples, with_listings,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::hot_key::key_in_words;
@@ -39,6 +41,10 @@ pub(crate) enum Plan {
 impl Course {
     /// Finds the files, and plans as far as can be done without reading large text. It waits for the disk.
     pub fn new(work: &Work) -> overhand_table::Result<Self> {
+        with_listings(|| Self::plan(work))
+    }
+
+    fn plan(work: &Work) -> overhand_table::Result<Self> {
         let pending = Pending::new(work.clone())?;
         let plan = if pending.needs_workers() {
             pending.draft().map_or(Plan::AfterScan, |draft| Plan::Draft(Box::new(draft)))

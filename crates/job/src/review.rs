@@ -9,7 +9,7 @@ use overhand_protocol::overview::Note;
 use overhand_protocol::table_job::{Occasion, Review, Verdict};
 use overhand_protocol::{Failure, JobSpec, code};
 use overhand_table::{
-    ClusterSize, ErrorKind, Finished, Planned, Staging, TablePlan, count_folders,
+    ClusterSize, ErrorKind, Finished, Planned, Staging, TablePlan, count_folders, with_listings,
 };
 
 use crate::course::{Course, Plan};
@@ -25,7 +25,7 @@ const MAX_REPAIRS: u32 = 3;
 /// Reviews a job, and gives what its user should hear of that. It waits for the disk. The output appears
 /// only if `may_publish` agrees.
 pub fn review(order: &Review, may_publish: &dyn Fn() -> bool) -> (Verdict, Vec<Note>) {
-    let (verdict, lines) = capture_log(|| {
+    let judge = || {
         let request: Request = from_json(&order.request)?;
         if let Occasion::End { keeps_parts } = order.occasion {
             return Ok(clear(&request, keeps_parts));
@@ -44,7 +44,8 @@ pub fn review(order: &Review, may_publish: &dyn Fn() -> bool) -> (Verdict, Vec<N
                 Ok(Verdict::Failed { failure: table_failure(error), keeps_parts: true })
             }
         }
-    });
+    };
+    let (verdict, lines) = capture_log(|| with_listings(judge));
     let notes = lines
         .into_iter()
         .map(|(level, text)| Note { is_warning: level < tracing::Level::INFO, text });

@@ -20,7 +20,7 @@ pub const SCHEDULER: &str = "OVERHAND_SCHEDULER";
 pub const SCHEDULER_FILE: &str = "OVERHAND_SCHEDULER_FILE";
 
 /// The keys outside any section, which all programs share.
-const SHARED_KEYS: [&str; 10] = [
+const SHARED_KEYS: [&str; 12] = [
     "scheduler-address",
     "scheduler-file",
     "token-file",
@@ -31,6 +31,8 @@ const SHARED_KEYS: [&str; 10] = [
     "max-shm-comms",
     "comm-timeout",
     "log-format",
+    "anonymous",
+    "instance-credentials",
 ];
 /// What `[client]` may have besides. Flags that change a job's result belong on its command line.
 const CLIENT_KEYS: [&str; 6] = [

@@ -10,7 +10,7 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use serde_json::Value;
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Subscriber};
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 type Route = Box<dyn Fn(&mut dyn FnMut()) + Send + Sync>;
@@ -52,6 +52,8 @@ pub fn init(server: bool) {
             ("overhand::progress", Level::INFO),
         ])
     });
+    // AWS's libraries log the ids of keys, and the programs that give credentials with their arguments.
+    let levels = levels.with_target("aws_", LevelFilter::OFF);
     let _ = tracing::subscriber::set_global_default(
         tracing_subscriber::registry().with(levels).with(Lines { timed: server }),
     );

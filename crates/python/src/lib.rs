@@ -10,6 +10,7 @@ mod client;
 mod comm;
 mod error;
 mod network;
+mod objects;
 mod pending;
 mod shards;
 
@@ -24,6 +25,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<shards::Shards>()?;
     module.add_function(wrap_pyfunction!(client::look_for_ucx_last_in, module)?)?;
     module.add_function(wrap_pyfunction!(shards::scatter, module)?)?;
+    module.add_function(wrap_pyfunction!(objects::put_object, module)?)?;
+    module.add_function(wrap_pyfunction!(objects::remove_objects, module)?)?;
     module.add_class::<bell::Bell>()?;
     module.add_class::<comm::Comm>()?;
     module.add_class::<network::Network>()?;

@@ -63,7 +63,8 @@ pub use partitioner::{Route, Routed};
 pub use piece::Piece;
 #[doc(hidden)]
 pub use plan::{
-    Arrangement, ClusterSize, DatasetStep, MergeEstimate, Pending, Step, Work, empty_buffer,
+    Arrangement, ClusterSize, Columns, DatasetStep, MergeEstimate, Pending, Step, Work,
+    empty_buffer,
 };
 pub use plan::{Broadcast, Engine, Explanation, Planned, Query, Splitter, TablePlan};
 pub use preview::{Preview, preview};
@@ -74,8 +75,11 @@ pub use scratch::{Block, Loader, Scratch};
 pub use shard::{Parcel, Shard, gather, layout, scatter};
 pub use sink::{Counts, Sink};
 #[doc(hidden)]
-pub use storage::{Existing, OpenFile, OutputPlace, Owner, StorageCall, bad_rows_path};
+pub use storage::{
+    Existing, OpenFile, OutputPlace, Owner, StorageCall, bad_rows_path, is_remote, put_object,
+    remove_objects, set_upload_room, with_listings,
+};
 #[doc(hidden)]
 pub use streams::{gather_streams, scatter_stream};
 #[doc(hidden)]
-pub use workspace::{TemporaryFile, Workspace, for_samples};
+pub use workspace::{Lent, TemporaryFile, Workspace, for_samples};

@@ -187,3 +187,24 @@ pub(crate) const ARRAYS_AT_ONCE: usize = 16;
 pub(crate) const SHARD_HEADERS_BYTES: usize = 8 << 20;
 /// Where a footer does not give the size of strings, about this many of a file's row groups are sampled.
 pub(crate) const SAMPLED_ROW_GROUPS: u64 = 8;
+
+/// One step has this many requests to an object store under way, or this many files open.
+pub(crate) const REQUESTS_AT_ONCE: usize = 32;
+/// One connection brings this much in about the time that it takes to answer at all.
+pub(crate) const REQUEST_BYTES: u64 = 2 << 20;
+/// A gap of up to this size between two ranges costs less than another request.
+pub(crate) const JOINED_GAP_BYTES: u64 = 128 << 10;
+/// A reader of a remote file holds this much that is on its way, unless it is lent more.
+pub(crate) const FETCH_WINDOW_BYTES: u64 = 8 << 20;
+/// Small pieces are fetched together, up to about this size.
+pub(crate) const FETCHED_GROUP_BYTES: u64 = 8 << 20;
+/// Of a remote file's footer, or of the headers and dictionaries that a planner reads, this much is held.
+pub(crate) const MAX_FETCHED_HEADS_BYTES: u64 = 4 << 20;
+/// A planner's sample is most often within this much of the start of each column.
+pub(crate) const SAMPLED_START_BYTES: u64 = 256 << 10;
+/// A listing is held whole, and each page has up to 1,000 keys.
+pub(crate) const MAX_LISTED_PAGES: usize = 10_000;
+/// S3's limit for each part of an upload but its last.
+pub(crate) const MIN_UPLOAD_PART_BYTES: usize = 5 << 20;
+/// S3's limit.
+pub(crate) const MAX_UPLOAD_PARTS: usize = 10_000;

@@ -5,13 +5,14 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use crate::error::Decoded;
 use crate::limits::{ROW_COPIES, SAMPLE_READER_BYTES};
-use crate::storage::{FileReader, OpenFile};
+use crate::storage::{FileReader, OpenFile, StoredFile};
 use crate::{Error, ErrorKind, Result};
 
 /// One task's room for reading, which one reader uses at a time. Sizes are totals: what has been granted
@@ -23,9 +24,22 @@ pub trait Workspace: Send + Sync {
     /// Whether the reader may hold this much, without which it fails.
     fn hold(&self, bytes: u64) -> bool;
 
+    /// Memory beside that, for bytes that are fetched ahead, if there is any to spare.
+    fn lend(&self, _bytes: u64) -> Option<Lent> {
+        None
+    }
+
     /// An empty file, which goes when it is dropped.
     fn temporary_file(&self) -> Result<Arc<dyn TemporaryFile>>;
+
+    /// A remote file with one piece's `span` at hand, if that has been fetched ahead.
+    fn take_fetched(&self, _file: &StoredFile, _span: &Range<u64>) -> Option<StoredFile> {
+        None
+    }
 }
+
+/// Memory that is given back when this is dropped.
+pub type Lent = Box<dyn Send + Sync>;
 
 /// A local file that can be read while it grows.
 pub trait TemporaryFile: OpenFile {
@@ -83,6 +97,10 @@ impl Workspace for Fixed {
 
     fn hold(&self, bytes: u64) -> bool {
         bytes <= self.most_bytes
+    }
+
+    fn lend(&self, bytes: u64) -> Option<Lent> {
+        self.try_hold(bytes).then(|| Box::new(()) as Lent)
     }
 
     fn temporary_file(&self) -> Result<Arc<dyn TemporaryFile>> {

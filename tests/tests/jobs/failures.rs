@@ -30,7 +30,7 @@ fn bad_inputs_and_flags_are_named() {
     );
     assert_fails(&sandbox, "empty --on row", 1, "input_missing", "matches no Parquet");
     assert_fails(&sandbox, "in/*.pq --on row", 1, "input_missing", "matches no Parquet");
-    assert_fails(&sandbox, "s3://bucket/in --on row", 1, "unsupported", "s3:// is not supported");
+    assert_fails(&sandbox, "gs://bucket/in --on row", 1, "unsupported", "gs:// is not supported");
     assert_fails(
         &sandbox,
         "in --on custmer",

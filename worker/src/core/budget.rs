@@ -4,6 +4,8 @@
 const BASE_BYTES: u64 = 36 << 20;
 /// A reader with its batches, or a writer with its row group.
 const TASK_BYTES: u64 = 64 << 20;
+/// So many parts at once fill a quick link.
+const MAX_UPLOAD_BYTES: u64 = 256 << 20;
 
 /// How a worker's memory limit is shared out.
 #[derive(Debug, Clone, Copy)]
@@ -38,6 +40,11 @@ impl Budget {
             kept_bytes: usable - working_bytes,
             is_tight: usable < 4 * tasks,
         }
+    }
+
+    /// What may be on its way to an object store. A job that writes to one takes it from what is kept.
+    pub fn upload_bytes(&self) -> u64 {
+        (self.kept_bytes / 2).min(MAX_UPLOAD_BYTES)
     }
 
     /// How much a worker may have kept and still take frames in shared memory, and how much of that it

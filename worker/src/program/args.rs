@@ -12,6 +12,7 @@ use overhand_process::{Stop, Tether, parse_bytes, parse_duration};
 
 use super::gpu_args::GpuArgs;
 use super::launcher::{self, Processes};
+use super::s3_args::S3Args;
 use crate::limits::SHARED_MEMORY_COMM_BYTES;
 use crate::run::{Functions, add_python};
 use crate::session::{Options, Scheduler, Worker};
@@ -92,6 +93,8 @@ pub struct WorkerArgs {
     gpu: GpuArgs,
     #[command(flatten)]
     net: NetArgs,
+    #[command(flatten)]
+    s3: S3Args,
 }
 
 fn parse_ports(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
@@ -131,6 +134,7 @@ impl WorkerArgs {
             // CUDA and UCX read their variables as they start, and changing those in place is unsound.
             return Err(processes.command(0)?.exec().into());
         }
+        self.s3.apply();
         let accelerator = self.gpu.open(&mut settings)?;
         if self.nthreads.is_none() {
             // The process may now be pinned to fewer CPUs.

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use overhand_protocol::Failure;
 use overhand_table::limits::STREAM_BYTES;
-use overhand_table::{Piece, Sink, TablePlan};
+use overhand_table::{Columns, Piece, Sink, TablePlan, Workspace};
 
 use super::context::{Context, Output, stream_inputs};
 use super::scratch::TaskScratch;
+use super::syncing::Syncing;
 use super::workspace::{ReaderMemory, read_piece};
 use crate::errors::table_failure;
 use crate::jobs::SmallSide;
@@ -16,21 +17,22 @@ use crate::store::Stored;
 
 /// Reads a piece of the small side.
 pub async fn load(context: Context, piece: Piece) -> Result<Output, Failure> {
-    read_piece(context, piece, TablePlan::load_in).await
+    let side = context.job.plan()?.broadcast_side().unwrap_or(0);
+    read_piece(context, (side, piece), Columns::All, TablePlan::load_in).await
 }
 
 /// Joins pieces of the large side with the small one, which is the run's inputs, and writes a part.
 pub async fn probe(context: Context, part: u32, pieces: Vec<Piece>) -> Result<Output, Failure> {
     let plan = context.job.plan()?.clone();
     let (reader, reading) = ReaderMemory::new(&context.job, &plan, &pieces);
-    let workspace = reader.clone();
     let (writer, arrays) = plan.writing_shares();
     let memory = TaskScratch::reserve(&context, reading + writer + arrays, usize::MAX).await;
+    let workspace =
+        reader.with_pieces(vec![(plan.streamed_side(), pieces.clone())], Columns::All).await?;
     let step = move |context: &Context, scratch: &TaskScratch| {
-        write_part(&plan, context, part, &pieces, workspace, scratch).map_err(table_failure)?;
-        Ok(Bytes::new())
+        write_part(&plan, context, part, &pieces, workspace, scratch)
     };
-    reader.outcome(memory.compute(context, step).await)
+    reader.outcome(memory.write(context, step).await)
 }
 
 fn write_part(
@@ -38,9 +40,9 @@ fn write_part(
     context: &Context,
     part: u32,
     pieces: &[Piece],
-    workspace: Arc<ReaderMemory>,
+    workspace: Arc<dyn Workspace>,
     scratch: &TaskScratch,
-) -> overhand_table::Result<()> {
+) -> overhand_table::Result<Syncing> {
     let small = small_side(plan, context, &context.inputs, scratch)?;
     let make = |sink: Sink<'_>| plan.probe_in(workspace, &small.table, pieces, scratch, sink);
     scratch.write_partition(context, plan, (part, pieces), make)
@@ -62,7 +64,7 @@ pub async fn tally(context: Context, loads: usize) -> Result<Output, Failure> {
             scratch,
         )?;
         let output = plan.files_output()?;
-        let counts = plan.tally(&small.table, &mut output.matched_rows().map(Ok))?;
+        let counts = plan.tally(&small.table, &mut output.matched_rows())?;
         context.rows.add_read((counts.rows[0] + counts.rows[1]) as usize);
         output.new_attempt().add_tally(counts)
     };

@@ -2,7 +2,7 @@
 
 use overhand_protocol::Failure;
 use overhand_table::limits::STREAM_BYTES;
-use overhand_table::{Piece, TablePlan};
+use overhand_table::{Columns, Piece, TablePlan};
 
 use super::context::{Context, Output, stream_inputs};
 use super::scratch::TaskScratch;
@@ -12,7 +12,7 @@ use crate::store::Stored;
 
 /// Samples a piece's keys.
 pub async fn sample(context: Context, piece: Piece) -> Result<Output, Failure> {
-    read_piece(context, piece, TablePlan::sample_in).await
+    read_piece(context, (0, piece), Columns::Keys, TablePlan::sample_in).await
 }
 
 /// Chooses the boundaries. The run's inputs are all the samples.

@@ -11,7 +11,7 @@ use overhand_table::{
 
 use super::context::{Context, Output, check_cancelled, loader};
 use super::syncing::Syncing;
-use crate::errors::store_error;
+use crate::errors::{store_error, table_failure};
 use crate::exchange::HeldShard;
 use crate::jobs::Job;
 use crate::limits::MIN_SCRATCH_BYTES;
@@ -70,7 +70,7 @@ impl TaskScratch {
         plan: &TablePlan,
         (partition, pieces): (u32, &[Piece]),
         make: impl FnOnce(Sink<'_>) -> overhand_table::Result<(Counts, Bytes)>,
-    ) -> overhand_table::Result<()> {
+    ) -> overhand_table::Result<Syncing> {
         let mut syncing = Syncing::default();
         let mut sync = |file| syncing.add(file);
         let setup = self.writer_setup(Arc::new(plan.files_output()?.new_attempt()), &mut sync);
@@ -78,7 +78,24 @@ impl TaskScratch {
         let (counts, matched) = make(&mut context.writing_to(&mut writer))?;
         context.rows.add_read((counts.rows[0] + counts.rows[1]) as usize);
         writer.finish(counts, matched)?;
-        overhand_rt::block_on(syncing.all_but(0))
+        Ok(syncing)
+    }
+
+    /// Does a step that writes files on a compute thread. Waiting for the last of them holds neither that
+    /// nor this memory.
+    pub async fn write(
+        self,
+        context: Context,
+        step: impl FnOnce(&Context, &Self) -> overhand_table::Result<Syncing> + Send + 'static,
+    ) -> Result<Output, Failure> {
+        let compute = context.compute.clone();
+        let write = move || {
+            let syncing = step(&context, &self).map_err(table_failure)?;
+            Ok((syncing, context.output(Bytes::new())?))
+        };
+        let (mut syncing, output) = compute.threads.run(write).await?;
+        syncing.all_but(0).await.map_err(table_failure)?;
+        Ok(output)
     }
 
     /// Does a step with this memory on a compute thread, and makes its result the run's.

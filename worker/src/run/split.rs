@@ -12,7 +12,7 @@ use overhand_gpu::Gpu;
 use overhand_protocol::peer::Origin;
 use overhand_protocol::worker::{KeptCopy, Owners, OwnersSource, SplitStep};
 use overhand_protocol::{Failure, PartitionId, Traffic, WorkerId, code};
-use overhand_table::{Engine, Parcel, Piece, Splitter};
+use overhand_table::{Columns, Engine, Parcel, Piece, Splitter};
 
 use super::context::{Context, Output, RowCounts};
 use super::workspace::ReaderMemory;
@@ -120,6 +120,8 @@ async fn send_piece(
     let gpu = compute.accelerator.gpu().filter(|_| plan.engine == Engine::Gpu).cloned();
     let owners = owners.peers.iter().map(|peer| peer.id).collect();
     let cutters_job = job.clone();
+    let side = plan.side_of(step.piece.0);
+    let reader = reader.with_pieces(vec![(side, vec![piece.clone()])], Columns::All).await?;
     let open = move || {
         let input = inputs.first().map(Stored::load).transpose()?;
         let splitter =

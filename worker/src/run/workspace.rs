@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use overhand_protocol::Failure;
-use overhand_table::{Piece, TablePlan, TemporaryFile, Workspace, WriteRecords};
+use overhand_table::{Columns, Lent, Piece, TablePlan, TemporaryFile, Workspace, WriteRecords};
 use parking_lot::Mutex;
 
 use super::context::{Context, Output};
@@ -50,6 +50,20 @@ impl ReaderMemory {
         if self.must_start_again.load(Ordering::Relaxed) { Ok(Output::TryAgain) } else { output }
     }
 
+    /// The workspace in which to read the pieces of some sides. If they are in an object store, this waits
+    /// for the first of them, and holds no compute thread meanwhile.
+    pub async fn with_pieces(
+        self: &Arc<Self>,
+        sides: Vec<(usize, Vec<Piece>)>,
+        columns: Columns,
+    ) -> Result<Arc<dyn Workspace>, Failure> {
+        let (plan, memory) = (self.job.plan()?.clone(), self.clone());
+        if !plan.reads_remotely() {
+            return Ok(memory);
+        }
+        Ok(overhand_rt::unblock(move || plan.read_ahead(memory, &sides, columns)).await)
+    }
+
     fn grow_to(&self, bytes: u64) -> bool {
         let mut granted = self.granted.lock();
         if bytes > granted.bytes {
@@ -82,6 +96,10 @@ impl Workspace for ReaderMemory {
         false
     }
 
+    fn lend(&self, bytes: u64) -> Option<Lent> {
+        Some(Box::new(self.job.store.shared().try_reserve_working(bytes)?))
+    }
+
     fn temporary_file(&self) -> overhand_table::Result<Arc<dyn TemporaryFile>> {
         self.job.store.shared().temporary_file().map_err(store_error)
     }
@@ -94,19 +112,20 @@ type ReadingStep =
 /// Does such a step on a compute thread, once there is memory for it.
 pub async fn read_piece(
     context: Context,
-    piece: Piece,
+    (side, piece): (usize, Piece),
+    columns: Columns,
     step: ReadingStep,
 ) -> Result<Output, Failure> {
     let plan = context.job.plan()?.clone();
     let (memory, bytes) = ReaderMemory::new(&context.job, &plan, std::slice::from_ref(&piece));
     let reservation = context.job.reserve_working(bytes).await;
+    let workspace = memory.with_pieces(vec![(side, vec![piece.clone()])], columns).await?;
     let compute = context.compute.clone();
     compute
         .threads
         .run(move || {
             let _reservation = reservation;
-            memory
-                .outcome(context.stream_output(|write| step(&plan, memory.clone(), &piece, write)))
+            memory.outcome(context.stream_output(|write| step(&plan, workspace, &piece, write)))
         })
         .await
 }

@@ -92,6 +92,11 @@ impl SpillFolder {
         self.used_bytes.load(Ordering::Relaxed)
     }
 
+    /// Where the folder is made.
+    pub fn parent(&self) -> &Path {
+        &self.parent
+    }
+
     pub fn limit_bytes(&self) -> u64 {
         self.limit_bytes
     }

@@ -23,7 +23,7 @@ mod slabs;
 mod spill;
 mod stored;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use overhand_buffer::Frame;
@@ -32,6 +32,7 @@ use overhand_net::Registry;
 use overhand_protocol::peer::{Chunk, SharedFrame};
 use overhand_protocol::{Failure, TaskId, code};
 use overhand_table::TemporaryFile;
+use parking_lot::Mutex;
 
 use self::allocator::Retention;
 use self::attached::AttachedSlabs;
@@ -68,6 +69,7 @@ pub struct Store {
     /// What has been loaded from disk for a peer. It is apart, so that no reply waits for a request.
     outgoing: Reservations,
     working: Reservations,
+    uploads: Mutex<Weak<Charge>>,
     slabs: Slabs,
     attached: AttachedSlabs,
 }
@@ -81,6 +83,7 @@ impl Store {
         comms: Registry,
     ) -> Result<Arc<Self>, Failure> {
         overhand_buffer::set_pool_limit(budget.pool_bytes as usize);
+        overhand_table::set_upload_room(budget.upload_bytes(), folder.parent().to_owned());
         allocator::shorten_retention(if budget.is_tight {
             Retention::Zero
         } else {
@@ -89,6 +92,7 @@ impl Store {
         let memory = Memory::new(budget.kept_bytes, comms);
         Ok(Arc::new(Self {
             budget,
+            uploads: Mutex::default(),
             slabs: Slabs::new(&budget),
             attached: AttachedSlabs::new(memory.clone()),
             memory,
@@ -186,6 +190,16 @@ impl Store {
     /// Takes memory for something that stays and cannot be spilled, such as an index, if there is room.
     pub fn charge(&self, bytes: usize) -> Option<Charge> {
         self.memory.charge(bytes as u64)
+    }
+
+    /// Counts the memory of uploads for as long as any job holds what this gives.
+    pub fn charge_uploads(&self) -> Arc<Charge> {
+        let mut latest = self.uploads.lock();
+        let charge = latest
+            .upgrade()
+            .unwrap_or_else(|| Arc::new(self.memory.overdraw(self.budget.upload_bytes())));
+        *latest = Arc::downgrade(&charge);
+        charge
     }
 
     /// The one thread on which async tasks have spill files read and written, in order.

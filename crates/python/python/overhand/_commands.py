@@ -29,6 +29,11 @@ def _item(value: object) -> str:
     return ":".join(map(_text, value)) if isinstance(value, tuple) else _text(value)
 
 
+def in_s3(path: object) -> str | None:
+    """The path with no slash at its end, or `None` if it is not in S3."""
+    return path.rstrip("/") if isinstance(path, str) and path.startswith("s3://") else None
+
+
 def flags_of(keywords: Mapping[str, Any]) -> list[str]:
     flags = []
     for keyword, value in keywords.items():

@@ -136,7 +136,7 @@ class Dataset:
         progress: bool | None = None,
         **flags: Any,
     ) -> dict[str, Any]:
-        """Writes each partition as a part of a folder, which appears whole or not at all."""
+        """Writes each partition as a part of a folder, which is whole once it has `_SUCCESS`."""
         if others := sorted(set(flags) - _WRITING_FLAGS):
             raise Error(
                 "usage", f"write has no {others[0]}; give the dataset to a job with an output"
@@ -148,7 +148,7 @@ class Dataset:
         )
         return {
             "state": "done",
-            "output": os.path.abspath(path),
+            "output": _commands.in_s3(path) or os.path.abspath(path),
             "rows": rows,
             "partitions": self.npartitions,
         }

@@ -1,14 +1,18 @@
 """A job from any inputs to files."""
 
 import os
+import secrets
 import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from overhand import _commands, _tables
+from overhand import _commands, _native, _tables
 from overhand._dataset import Dataset
+from overhand._errors import Error, calling
+
+_HIDDEN = ".overhand-input-"
 
 
 def paths_of(source: Any) -> list[str] | None:
@@ -19,19 +23,41 @@ def paths_of(source: Any) -> list[str] | None:
     return None
 
 
-def _save(table: Any, folder: Path) -> None:
+@contextmanager
+def _folder_beside(output: Any) -> Iterator[str]:
+    """A hidden folder that every worker can see, and that is removed afterwards."""
+    if prefix := _commands.in_s3(output):
+        if prefix.count("/") < 3:
+            raise Error("output_exists", f"{prefix} is a whole bucket; name a new folder inside it")
+        folder = f"{prefix.rpartition('/')[0]}/{_HIDDEN}{secrets.token_hex(8)}"
+        try:
+            yield folder
+        finally:
+            calling(_native.remove_objects, folder)
+        return
+    above = Path(output or Path(tempfile.gettempdir(), "out")).absolute().parents
+    beside = next(folder for folder in above if folder.exists())
+    with tempfile.TemporaryDirectory(prefix=_HIDDEN, dir=beside) as folder:
+        yield folder
+
+
+def _save(table: Any, folder: str) -> None:
     if isinstance(table, Dataset):
         table.write(folder, format="arrow", progress=False)
         return
-    folder.mkdir()
     for number, buffer in enumerate(_tables.partitions(table)):
-        (folder / f"{number}.arrow").write_bytes(buffer)
+        path = f"{folder}/{number}.arrow"
+        if _commands.in_s3(path):
+            calling(_native.put_object, path, bytes(buffer))
+        else:
+            os.makedirs(folder, exist_ok=True)
+            Path(path).write_bytes(buffer)
 
 
 def to_files(
     command: str, sources: Sequence[Any], flags: Mapping[str, Any], variables: Mapping[str, str]
 ) -> dict[str, Any]:
-    """Tables wait for the job in a hidden folder beside its output, which every worker can see."""
+    """Tables wait for the job in a hidden folder beside its output."""
     inputs = []
     with ExitStack() as hidden:
         for source in sources:
@@ -39,18 +65,7 @@ def to_files(
             if paths is None:
                 if flags.get("detach"):
                     raise ValueError("a job that is detached can only read files")
-                above = (
-                    Path(flags.get("output") or Path(tempfile.gettempdir(), "out"))
-                    .absolute()
-                    .parents
-                )
-                beside = next(folder for folder in above if folder.exists())
-                folder = Path(
-                    hidden.enter_context(
-                        tempfile.TemporaryDirectory(prefix=".overhand-input-", dir=beside)
-                    )
-                )
-                _save(source, folder / "table")
-                paths = [str(folder / "table")]
+                paths = [hidden.enter_context(_folder_beside(flags.get("output"))) + "/table"]
+                _save(source, paths[0])
             inputs += paths
         return _commands.run(command, inputs, flags, variables)

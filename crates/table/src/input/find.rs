@@ -1,13 +1,14 @@
 //! Turns paths, folders and globs into an ordered list of files.
 
 use std::cmp::Ordering;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::format::{Content, content, extension};
 use super::{InputFormat, Table, managed};
 use crate::error::unreadable;
 use crate::limits::MAX_FOLDER_DEPTH;
-use crate::storage::{self, BAD_ROWS_ENDING, Entry, StoredFile};
+use crate::storage::{self, BAD_ROWS_ENDING, Entry, SUCCESS, StoredFile, UNFINISHED, in_parallel};
 use crate::{ErrorKind, Result};
 
 /// What systems and people leave in folders, in lower case.
@@ -29,16 +30,21 @@ pub struct Found {
     pub root: PathBuf,
 }
 
+impl Found {
+    pub fn is_remote(&self) -> bool {
+        self.paths.iter().any(|path| storage::is_remote(path))
+    }
+}
+
 pub fn find_files(table: &Table) -> Result<Found> {
     let (mut paths, mut root) = (Vec::new(), None::<PathBuf>);
     for pattern in &table.paths {
         let storage = storage::of(pattern)?;
         let absolute = storage.absolute(pattern).map_err(|error| unreadable(pattern, &error))?;
         let mut listed = Vec::new();
-        // With no slash at its end, so that a job is the same either way.
-        let mut base = PathBuf::from_iter(absolute.components());
+        let mut base = storage::without_end_slash(&absolute);
         let mut is_named = false;
-        match storage.stat(&absolute) {
+        match storage.look_around(&absolute).and_then(|()| storage.stat(&absolute)) {
             Ok(Entry::Folder) => walk(&absolute, 0, table, &mut listed)?,
             Ok(Entry::File(_)) => {
                 base.pop();
@@ -52,9 +58,13 @@ pub fn find_files(table: &Table) -> Result<Found> {
             Err(error) => {
                 let glob = pattern.to_str().filter(|text| is_glob(text));
                 expand(glob.ok_or_else(|| unreadable(&absolute, &error))?, table, &mut listed)?;
-                while !storage::is_folder(&base) && base.pop() {}
+                let folder = storage::folders_above(&base).find(|above| storage::is_folder(above));
+                base = folder.map(Path::to_owned).unwrap_or_default();
             }
         }
+        let took_long = storage::is_remote(pattern)
+            && (listed.len() > 900 || is_glob(&pattern.to_string_lossy()));
+        refuse_unfinished(listed.iter().chain([&base.join(UNFINISHED)]), took_long)?;
         if !table.raw_files {
             managed::refuse(&listed)?;
         }
@@ -88,6 +98,35 @@ pub fn find_files(table: &Table) -> Result<Found> {
             paths,
             root: root.ok_or(ErrorKind::InputMissing.says("no input was given"))?,
         }),
+    }
+}
+
+/// Fails if any of the files lies in an output of which a commit has made only some appear.
+/// Finding them `took_long` if that was more than one request.
+fn refuse_unfinished<'a>(files: impl Iterator<Item = &'a PathBuf>, took_long: bool) -> Result<()> {
+    let folders = BTreeSet::from_iter(files.flat_map(|file| storage::folders_above(file)));
+    let has = |folder: &Path, name| storage::exists(&folder.join(name));
+    // A copy of such an output on a disk is no more whole.
+    let mut unfinished = folders.iter().copied().find(|folder| has(folder, UNFINISHED));
+    if took_long {
+        // A commit may have begun since these were seen whole.
+        let outputs = Vec::from_iter(folders.into_iter().filter(|folder| has(folder, SUCCESS)));
+        let have_changed = storage::with_listings(|| {
+            storage::look_at_each(&outputs, true, |folder| has(folder, UNFINISHED))
+        });
+        unfinished = unfinished.or(outputs
+            .into_iter()
+            .zip(have_changed)
+            .find_map(|(folder, has_changed)| has_changed.then_some(folder)));
+    }
+    match unfinished {
+        Some(folder) => {
+            let what = format!(
+                "holds {UNFINISHED}: a job's commit is under way, or was interrupted; wait, or run that job again"
+            );
+            Err(ErrorKind::InputChanged.at(folder, what))
+        }
+        None => Ok(()),
     }
 }
 
@@ -136,7 +175,7 @@ fn visit(path: PathBuf, depth: usize, table: &Table, files: &mut Vec<PathBuf>) -
     let found = storage::stat(&path)?;
     if let Entry::Folder = found {
         let has = |name| storage::exists(&path.join(name));
-        if depth > 0 && has("_SUCCESS") && has("part-00000.parquet") {
+        if depth > 0 && has(SUCCESS) && has("part-00000.parquet") {
             table.doubts().raise(format!(
                 "also reading {}, which looks like the result of an earlier job",
                 path.display()
@@ -163,26 +202,28 @@ fn is_named_as_table(path: &Path) -> bool {
     !is_plain_json && extension(path).parse::<InputFormat>().is_ok()
 }
 
+fn is_litter(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let starts_as_litter =
+        |start: &&str| name.starts_with(start) && (*start == "~$" || !is_named_as_table(path));
+    LITTER_ENDS.iter().any(|end| name.ends_with(end)) || LITTER_STARTS.iter().any(starts_as_litter)
+}
+
 /// A table is known by its name or by its content, so that a damaged one is never skipped.
-fn tables(files: Vec<PathBuf>, table: &Table) -> Result<Vec<PathBuf>> {
+fn tables(mut files: Vec<PathBuf>, table: &Table) -> Result<Vec<PathBuf>> {
     // If the user has said what the format is, no extension is needed.
     let any_name = table.format.is_some();
     let (mut sure, mut doubtful, mut others) = (Vec::new(), Vec::new(), Vec::new());
-    for path in files {
-        let (name, extension) = (
-            path.file_name().unwrap_or_default().to_string_lossy().to_lowercase(),
-            extension(&path),
-        );
-        let is_named = is_named_as_table(&path);
-        if LITTER_ENDS.iter().any(|end| name.ends_with(end))
-            || LITTER_STARTS
-                .iter()
-                .any(|start| name.starts_with(start) && (!is_named || *start == "~$"))
-        {
-            continue;
-        } else if is_named || matches!(content(&StoredFile::find(&path)?)?, Content::Table(_)) {
+    files.retain(|path| !is_litter(path));
+    let are_remote = files.first().is_some_and(|path| storage::is_remote(path));
+    let are_tables = in_parallel(&files, are_remote, |path, _| {
+        Ok(is_named_as_table(path)
+            || matches!(content(&StoredFile::find(path)?)?, Content::Table(_)))
+    })?;
+    for (path, is_table) in files.into_iter().zip(are_tables) {
+        if is_table {
             sure.push(path);
-        } else if any_name || DOUBTFUL_EXTENSIONS.contains(&extension.as_str()) {
+        } else if any_name || DOUBTFUL_EXTENSIONS.contains(&extension(&path).as_str()) {
             doubtful.push(path);
         } else {
             others.push(path);

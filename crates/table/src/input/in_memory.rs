@@ -95,6 +95,7 @@ impl Input {
             findings: None,
             buckets: None,
             footers: Default::default(),
+            is_remote: Default::default(),
             doubts: table.doubts(),
             bad_rows: None,
         };

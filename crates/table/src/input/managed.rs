@@ -135,7 +135,7 @@ pub fn refuse(files: &[PathBuf]) -> Result<()> {
         }
         // A path with `..` in it names folders that the file does not lie in.
         paths.retain(|path| !path.iter().any(|name| name == ".."));
-        for folder in paths.iter().flat_map(|path| path.ancestors().skip(1)) {
+        for folder in paths.iter().flat_map(|path| storage::folders_above(path)) {
             if !seen.insert((folder.to_owned(), is_text)) {
                 continue;
             }
@@ -184,7 +184,7 @@ fn is_stale_in_databricks(folder: &Path, id: &str) -> bool {
 /// Fails if a manifest in a folder above the files lists some of them, and leaves out another that
 /// has rows. That one is left from an earlier write, and the manifest's own reader would skip it.
 pub fn refuse_unlisted(files: &[PathBuf]) -> Result<()> {
-    let folders = BTreeSet::from_iter(files.iter().flat_map(|file| file.ancestors().skip(1)));
+    let folders = BTreeSet::from_iter(files.iter().flat_map(|file| storage::folders_above(file)));
     for folder in folders {
         for (name, read) in MANIFESTS {
             let manifest = folder.join(name);

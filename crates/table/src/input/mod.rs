@@ -1,8 +1,10 @@
 //! Tables in files: finds the files, settles their one schema, and reads them in pieces.
 
+mod ahead;
 mod buckets;
 mod columns;
 mod doubts;
+mod fetch;
 mod find;
 mod folder_types;
 mod format;
@@ -20,7 +22,9 @@ mod table;
 mod text;
 mod unread;
 
+pub(crate) use self::ahead::{Group, ReadAhead};
 pub(crate) use self::buckets::Buckets;
+pub(crate) use self::fetch::Wanted;
 pub(crate) use self::find::NULL_FOLDER;
 pub(crate) use self::folder_types::{FolderColumn, fits_a_folder, parse_folder_value};
 pub use self::in_memory::Described;

@@ -71,8 +71,9 @@ impl Source {
     ) -> Result<Batches> {
         let malformed = || ErrorKind::Internal.says("a piece names no file");
         let input = self.files.get(piece.file).ok_or_else(malformed)?;
-        let file = &input.file;
         let unit = &piece.unit;
+        let fetched = workspace.take_fetched(&input.file, &unit.span);
+        let file = fetched.as_ref().unwrap_or(&input.file);
         let (schema, extraction) = match self.extraction(&schema)? {
             Some((real, extraction)) => (real, Some(extraction)),
             None => (schema, None),
@@ -126,7 +127,7 @@ impl Source {
                         .as_ref()
                         .map(|folder| text::saved::new_path(folder, draft.id, unit.span.start)),
                 });
-                (text::read(file, form, piece, stored, size.rows, report)?, fields)
+                (file.blame(text::read(file, form, piece, stored, size.rows, report))?, fields)
             }
             _ => match self.footer(piece.file, input)? {
                 Footer::Parquet(footer) => {
@@ -137,7 +138,7 @@ impl Source {
                     };
                     (
                         footer.read(
-                            unit.span.clone(),
+                            (file.open()?, unit.span.clone()),
                             &columns,
                             size,
                             choices,
@@ -149,7 +150,15 @@ impl Source {
                 }
                 Footer::Arrow(footer) => {
                     let (columns, fields) = present(&footer.schema);
-                    (footer.read(unit.span.clone(), columns, size, workspace.clone())?, fields)
+                    (
+                        footer.read(
+                            (file.open()?, unit.span.clone()),
+                            columns,
+                            size,
+                            workspace.clone(),
+                        )?,
+                        fields,
+                    )
                 }
             },
         };

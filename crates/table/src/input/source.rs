@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
@@ -15,13 +15,22 @@ use crate::piece::{Piece, total_bytes, total_rows};
 use crate::storage::StoredFile;
 use crate::{Result, TableSchema};
 
-/// Footers kept by a worker, whose threads mostly read pieces of the same few files.
+/// Unused footers kept by a worker, whose threads mostly read pieces of the same few files.
 const CACHED_FOOTERS: usize = 4;
 
 #[derive(Clone)]
 pub enum Footer {
     Parquet(Arc<ParquetFile>),
     Arrow(Arc<IpcFile>),
+}
+
+impl Footer {
+    fn is_in_use(&self) -> bool {
+        match self {
+            Self::Parquet(file) => Arc::strong_count(file) > 1,
+            Self::Arrow(file) => Arc::strong_count(file) > 1,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,6 +81,8 @@ pub struct Source {
     pub(super) findings: Option<PathBuf>,
     #[serde(skip)]
     pub(super) footers: Mutex<VecDeque<(usize, Footer)>>,
+    #[serde(skip)]
+    pub(super) is_remote: OnceLock<bool>,
     /// The rest is only the planner's.
     #[serde(skip)]
     pub(super) doubts: Doubts,
@@ -104,6 +115,11 @@ impl Source {
     /// The files, in order.
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.files.iter().map(|input| input.file.path.as_path())
+    }
+
+    /// Whether any of its files is in an object store.
+    pub(crate) fn is_remote(&self) -> bool {
+        *self.is_remote.get_or_init(|| self.files.iter().any(|input| input.file.is_remote()))
     }
 
     pub(crate) fn buckets(&self) -> Option<&Buckets> {
@@ -146,12 +162,17 @@ impl Source {
         if let Some((_, footer)) = footers().iter().find(|(cached, _)| *cached == index) {
             return Ok(footer.clone());
         }
+        let file = &input.file;
         let footer = match input.kind {
-            Kind::Arrow => Footer::Arrow(Arc::new(IpcFile::open(&input.file)?)),
-            _ => Footer::Parquet(Arc::new(ParquetFile::open(&input.file)?)),
+            Kind::Arrow => Footer::Arrow(Arc::new(file.blame(IpcFile::open(file))?)),
+            _ => Footer::Parquet(Arc::new(file.blame(ParquetFile::open(file))?)),
         };
         let mut footers = footers();
-        footers.truncate(CACHED_FOOTERS - 1);
+        let mut unused = 0;
+        footers.retain(|(_, footer)| {
+            unused += usize::from(!footer.is_in_use());
+            footer.is_in_use() || unused < CACHED_FOOTERS
+        });
         footers.push_front((index, footer.clone()));
         Ok(footer)
     }

@@ -1,10 +1,7 @@
 //! Opens every file of an input, to settle its schema and cut its pieces.
 
-use std::collections::BTreeMap;
-use std::num::NonZero;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow_schema::{Schema, SchemaRef};
 use indexmap::IndexSet;
@@ -19,11 +16,11 @@ use super::report::Report;
 use super::source::{Draft, Input, InputFile, Kind, Source};
 use super::text::{Place, Scan, Scanned, TextLayout};
 use super::{InputFormat, Table, format};
-use crate::limits::{PIECE_BYTES, PLANNER_STACK_BYTES};
+use crate::limits::PIECE_BYTES;
 use crate::piece::{Piece, Unit};
 use crate::schema::{Categories, notes, pandas};
-use crate::storage::{StorageCall, StoredFile};
-use crate::{Error, Format, Result, TableSchema};
+use crate::storage::{StoredFile, in_parallel, with_listings};
+use crate::{Format, Result, TableSchema};
 
 /// Files that a client holds at a time while it plans.
 const FILES_PER_ROUND: usize = 256;
@@ -74,7 +71,9 @@ impl Input {
         output: Format,
         enough_rows: u64,
     ) -> Result<Self> {
-        Self::plan_found(table, keys, &find_files(table)?, output, enough_rows, &|_| None)
+        with_listings(|| {
+            Self::plan_found(table, keys, &find_files(table)?, output, enough_rows, &|_| None)
+        })
     }
 
     pub(super) fn plan_found(
@@ -99,7 +98,8 @@ impl Input {
             let most = if enough_rows == u64::MAX && !awaits_header { FILES_PER_ROUND } else { 1 };
             let round;
             (round, unread) = unread.split_at(most.min(unread.len()));
-            let opened = in_parallel(round, |path, threads| survey.open(path, threads))?;
+            let opened =
+                in_parallel(round, found.is_remote(), |path, threads| survey.open(path, threads))?;
             for (path, (file, content)) in round.iter().zip(opened) {
                 let mut draft = None;
                 let mut stated = Vec::new();
@@ -163,6 +163,7 @@ impl Input {
             findings: None,
             buckets: Buckets::of(labels),
             footers: Default::default(),
+            is_remote: Default::default(),
             doubts: table.doubts(),
             bad_rows: table.skip_bad_rows.then_some(bad_rows),
         };
@@ -193,10 +194,15 @@ impl Input {
 impl Survey<'_> {
     fn open(&self, path: &Path, threads: usize) -> Result<(StoredFile, Content)> {
         let stored = StoredFile::find(path)?;
-        let (format, codec) = format::detect(&stored, self.table.format)?;
-        let content = match format {
+        let content = stored.blame(self.content(&stored, threads))?;
+        Ok((stored, content))
+    }
+
+    fn content(&self, stored: &StoredFile, threads: usize) -> Result<Content> {
+        let (format, codec) = format::detect(stored, self.table.format)?;
+        Ok(match format {
             Some(InputFormat::Parquet) => {
-                let file = ParquetFile::open(&stored)?;
+                let file = ParquetFile::open(stored)?;
                 let categories = Categories::of(file.declared(), self.wanted, |column, into| {
                     file.categories(column, into)
                 })?;
@@ -208,7 +214,7 @@ impl Survey<'_> {
                 )
             }
             Some(InputFormat::Arrow) => {
-                let file = IpcFile::open(&stored)?;
+                let file = IpcFile::open(stored)?;
                 let categories = Categories::of(&file.schema, self.wanted, |column, into| {
                     file.dictionaries(column, |values| into.add_array(values))
                 })?;
@@ -221,7 +227,7 @@ impl Survey<'_> {
                 };
                 let Self { wanted, enough_rows, .. } = *self;
                 let scan = Scan {
-                    file: &stored,
+                    file: stored,
                     format,
                     codec,
                     table,
@@ -236,41 +242,8 @@ impl Survey<'_> {
                 };
                 Content::Text(Box::new(scanned), id)
             }
-        };
-        Ok((stored, content))
+        })
     }
-}
-
-/// Has `open` look at each file, with a share of the threads. The first failure, in the order of the files,
-/// is the one that is given.
-pub(super) fn in_parallel<File: Sync, Opened: Send>(
-    files: &[File],
-    open: impl Fn(&File, usize) -> Result<Opened> + Sync,
-) -> Result<Vec<Opened>> {
-    let cpus = std::thread::available_parallelism().map_or(1, NonZero::get);
-    // On a network file system, the time goes to waiting.
-    let (threads, next) = (cpus.clamp(4, 32).min(files.len()), AtomicUsize::new(0));
-    let work = || {
-        let turns = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        let opened = turns.map_while(|index| {
-            let opened = open(files.get(index)?, cpus.div_ceil(threads));
-            next.fetch_max(if opened.is_err() { files.len() } else { 0 }, Ordering::Relaxed);
-            Some((index, opened))
-        });
-        Vec::from_iter(opened)
-    };
-    std::thread::scope(|scope| {
-        let start = |_| {
-            let thread = std::thread::Builder::new().name(StorageCall::PLANNER_THREADS.to_owned());
-            thread.stack_size(PLANNER_STACK_BYTES).spawn_scoped(scope, work)
-        };
-        let running =
-            (0..threads).map(start).collect::<Result<Vec<_>, _>>().map_err(Error::internal)?;
-        let opened = running.into_iter().flat_map(|thread| {
-            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        });
-        BTreeMap::from_iter(opened).into_values().collect()
-    })
 }
 
 /// `absent` columns are not in the file, and take memory all the same.

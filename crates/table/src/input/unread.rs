@@ -14,13 +14,12 @@ use serde::{Deserialize, Serialize};
 use super::find::{Found, find_files};
 use super::format::{self, Codec};
 use super::source::Input;
-use super::survey::in_parallel;
 use super::text::saved::{self, Saved};
 use super::text::{Findings, Place, Scan, Stretches, TextLayout};
 use super::{InputFormat, Table};
 use crate::hash::digest;
 use crate::limits::{CLIENT_TEXT_BYTES, MIN_CUT_FILE_BYTES, STRETCH_BYTES};
-use crate::storage::StoredFile;
+use crate::storage::{StoredFile, in_parallel};
 use crate::{Error, Format, Result};
 
 /// Compressed text is taken to be this many times its size.
@@ -83,15 +82,16 @@ impl UnreadInput {
         if !table.header_in_first_file {
             let unnamed = Table { paths: Vec::new(), ..table.clone() };
             let reading = digest(&rmp_serde::to_vec(&(unnamed, &keys)).map_err(Error::internal)?);
-            let texts =
-                in_parallel(&found.paths, |path, _| Ok(TextFile::find(path, &table, reading)))?;
+            let texts = in_parallel(&found.paths, found.is_remote(), |path, _| {
+                Ok(TextFile::find(path, &table, reading))
+            })?;
             files.extend(texts.into_iter().flatten());
         }
         if !is_much(files.iter().map(TextFile::bytes).sum()) {
             files.clear();
         }
         let wanted = table.wanted(&keys);
-        let cut = in_parallel(&files, |text, threads| {
+        let cut = in_parallel(&files, found.is_remote(), |text, threads| {
             let scan = text.scan(&table, &wanted, Place::Client { threads });
             Ok((text.file.len() >= MIN_CUT_FILE_BYTES).then(|| scan.cut()).flatten())
         })?;

@@ -10,7 +10,7 @@ use super::arrow::ArrowPart;
 use crate::cut::Cutter;
 use crate::format::FileOptions;
 use crate::limits::MIN_BATCH_BYTES;
-use crate::storage::NewFile;
+use crate::storage::{NewFile, Written};
 use crate::{Compression, Result, Sink, TableSchema};
 
 #[derive(Clone, Default)]
@@ -27,8 +27,9 @@ impl Write for InMemory {
 }
 
 impl NewFile for InMemory {
-    fn finish(self: Box<Self>) -> io::Result<u64> {
-        Ok(self.0.lock().unwrap_or_else(PoisonError::into_inner).len() as u64)
+    fn finish(self: Box<Self>) -> io::Result<Written> {
+        let bytes = self.0.lock().unwrap_or_else(PoisonError::into_inner).len() as u64;
+        Ok(Written { bytes, upload: None })
     }
 }
 

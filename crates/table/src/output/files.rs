@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::layout::Series;
 use crate::limits::MAX_FOLDERS;
+use crate::storage::Upload;
 use crate::{Error, ErrorKind, Result};
 
 /// A file among the attempts that is safe on disk.
@@ -17,6 +18,9 @@ pub struct WrittenFile {
     pub bytes: u64,
     /// What its writer took its size for.
     pub estimated_bytes: u64,
+    /// Set if it waits in an upload to its place in the output, and not among the attempts.
+    #[serde(default)]
+    pub(super) upload: Option<Upload>,
 }
 
 /// Puts files in the order of their series. A series keeps an empty file only if it has no other.

@@ -75,7 +75,7 @@ impl OutputPlan {
         let target = &self.place().target;
         let refuse =
             |kind: ErrorKind, why| kind.at(target, format!("cannot be appended to: {why}"));
-        let found = any_file(target, &folders.columns);
+        let found = storage::with_listings(|| any_file(target, &folders.columns));
         let Some(file) = found.map_err(|why| refuse(ErrorKind::OutputExists, why))? else {
             return Ok(());
         };

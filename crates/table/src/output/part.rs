@@ -14,6 +14,7 @@ use crate::format::METADATA_KEY;
 use crate::limits::{
     GATHER_BYTES, GROUP_COPIES, MIN_PAGE_BYTES, ROW_GROUP_BYTES, STEPS_PER_FILE, WRITER_BYTES,
 };
+use crate::storage::Written;
 use crate::{Counts, Error, ErrorKind, Format, Result, RowGroupSize, storage};
 
 /// What the writer of a part reports.
@@ -83,20 +84,29 @@ pub struct PartWriter {
 impl PartWriter {
     /// Starts a part's file.
     pub fn create(plan: &OutputPlan, partition: u32, attempt: u64) -> Result<Self> {
-        Self::create_short_of(plan, &attempt_name(partition, attempt, 0), Some(partition), 0)
+        Self::create_short_of(
+            plan,
+            (&attempt_name(partition, attempt, 0), None),
+            Some(partition),
+            0,
+        )
     }
 
     /// For a task that has `shortfall_bytes` less memory than it needs. That much of each row group
     /// waits in a temporary file.
     pub(super) fn create_short_of(
         plan: &OutputPlan,
-        name: &str,
+        (name, destination): (&str, Option<PathBuf>),
         partition: Option<u32>,
         shortfall_bytes: usize,
     ) -> Result<Self> {
         let path = plan.attempts.join(name);
         let storage = storage::of(&path)?;
-        let file = storage.create(&path).map_err(|error| failed(&path, error))?;
+        let file = match destination {
+            Some(destination) => storage.create_part(&path, &destination),
+            None => storage.create(&path),
+        };
+        let file = file.map_err(|error| failed(&path, error))?;
         let (mut declared, categories) = plan.schema.as_written();
         declared.metadata.insert(METADATA_KEY, plan.metadata(partition));
         let (plain, codec) = (plan.schema.plain().clone(), (plan.compression, plan.layout.options));
@@ -181,16 +191,17 @@ impl PartWriter {
         Ok(move || sync().map(|_| rows))
     }
 
-    /// The same, with a call that gives the bytes.
+    /// The same, with a call that says what has been written.
     pub(super) fn finish_counting_bytes(
         mut self,
-    ) -> Result<impl FnOnce() -> Result<u64> + Send + 'static> {
+    ) -> Result<impl FnOnce() -> Result<Written> + Send + 'static> {
         self.end_row_group()?;
         let Self { path, encoder, .. } = self;
-        let file = match encoder {
+        let mut file = match encoder {
             Encoder::Parquet(part) => part.finish().map_err(|error| failed(&path, error))?,
             Encoder::Arrow(part) => part.finish().map_err(|error| failed(&path, error))?,
         };
+        file.close();
         Ok(move || file.finish().map_err(|error| failed(&path, error)))
     }
 }

@@ -18,6 +18,7 @@ use super::sizes::{Gauge, Recut};
 use crate::cut::{Cutter, batch_bytes, join_slices};
 use crate::keys::KeyColumns;
 use crate::limits::MAX_FOLDERS;
+use crate::storage::Written;
 use crate::{Counts, Result};
 
 /// Waits for the disk to have a file.
@@ -170,7 +171,6 @@ impl<'a> PartitionWriter<'a> {
             if self.folders_begun > self.most_folders(folders) {
                 return Err(too_many_folders());
             }
-            self.plan.place().check_room_for(&folder)?;
         }
         let bucket = values.get(folders.columns.len());
         let bucket = bucket.map(|bucket| bucket.as_primitive::<Int32Type>().value(0));
@@ -235,7 +235,7 @@ impl<'a> PartitionWriter<'a> {
             Some(file) => file,
             None => PartWriter::create_short_of(
                 self.plan,
-                &self.attempt_name(),
+                (&self.attempt_name(), self.plan.destination(&self.series)),
                 self.series.partition,
                 self.setup.shortfall_bytes,
             )?,
@@ -255,7 +255,13 @@ impl<'a> PartitionWriter<'a> {
             rows: file.rows(),
             bytes: 0,
             estimated_bytes: file.estimated_bytes(),
+            upload: None,
         };
+        let lake = self
+            .plan
+            .place()
+            .append
+            .then(|| (self.plan.place().clone(), self.series.folder.clone()));
         let sync = file.finish_counting_bytes()?;
         let (receipt, place) = (self.receipt.clone(), self.files_ended);
         self.files_ended += 1;
@@ -264,9 +270,10 @@ impl<'a> PartitionWriter<'a> {
             open.unsynced += 1;
         })?;
         (self.setup.sync)(Box::new(move || {
-            let bytes = sync()?;
+            lake.map_or(Ok(()), |(lake, folder)| lake.check_room_for(&folder))?;
+            let Written { bytes, upload } = sync()?;
             receipt.update(|open| {
-                open.files[place].bytes = bytes;
+                (open.files[place].bytes, open.files[place].upload) = (bytes, upload);
                 open.unsynced -= 1;
             })
         }))

@@ -142,10 +142,11 @@ impl OutputPlan {
 
     /// For each finished part of a broadcast merge, the rows of the small side that it has matched.
     #[doc(hidden)]
-    pub fn matched_rows(&self) -> impl Iterator<Item = Bytes> {
+    pub fn matched_rows(&self) -> impl Iterator<Item = Result<Bytes>> {
         receipts::read(&self.attempts, self.id).filter_map(|receipt| match receipt {
-            Receipt::Part { matched, .. } => Some(matched),
-            Receipt::Tally(_) => None,
+            Ok(Receipt::Part { matched, .. }) => Some(Ok(matched)),
+            Ok(Receipt::Tally(_)) => None,
+            Err(error) => Some(Err(error)),
         })
     }
 
@@ -162,18 +163,34 @@ impl OutputPlan {
         let mut parts = Vec::new();
         for series in files.chunk_by(|a, b| a.series == b.series) {
             for (place, file) in series.iter().enumerate() {
-                let Series { folder, partition } = &file.series;
-                let partition =
-                    partition.map(|number| padded(number as usize, self.partitions as usize));
-                let is_counted = partition.is_none() || self.layout.options.file_bytes.is_some();
-                let place = is_counted.then(|| padded(place, series.len()));
-                let numbers = Vec::from_iter(partition.into_iter().chain(place)).join("-");
-                let slash = if folder.is_empty() { "" } else { "/" };
-                let name = format!("{folder}{slash}{PART}{numbers}.{}", self.format.extension());
-                parts.push((AcceptedPart { attempt: file.attempt.clone(), name }, file.bytes));
+                let name = self.file_name(&file.series, place, series.len());
+                let (attempt, upload) = (file.attempt.clone(), file.upload.clone());
+                parts.push((AcceptedPart { attempt, name, upload }, file.bytes));
             }
         }
         staging.publish(self.id.0, parts, report, may_publish)
+    }
+
+    /// The path within the output of the file at a `place` in a series of so many `files`.
+    fn file_name(
+        &self,
+        Series { folder, partition }: &Series,
+        place: usize,
+        files: usize,
+    ) -> String {
+        let partition = partition.map(|number| padded(number as usize, self.partitions as usize));
+        let is_counted = partition.is_none() || self.layout.options.file_bytes.is_some();
+        let place = is_counted.then(|| padded(place, files));
+        let numbers = Vec::from_iter(partition.into_iter().chain(place)).join("-");
+        let slash = if folder.is_empty() { "" } else { "/" };
+        format!("{folder}{slash}{PART}{numbers}.{}", self.format.extension())
+    }
+
+    /// Where the file of a series will appear, if that is certain and no later stage reads it. Files of a
+    /// size may be cut anew, and are numbered only then.
+    pub(super) fn destination(&self, series: &Series) -> Option<PathBuf> {
+        let is_final = self.layout.options.file_bytes.is_none() && !self.layout.is_intermediate;
+        is_final.then(|| self.place.target.join(self.file_name(series, 0, 1)))
     }
 
     /// The JSON for one part, which may be of one partition.

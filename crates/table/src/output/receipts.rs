@@ -2,7 +2,7 @@
 //!
 //! Each attempt at a task has a file, to which it adds an entry once a part is safe on disk. A part's
 //! bytes depend on the plan alone, so any whole attempt will do. The file is not synced: an entry that
-//! is lost only has its part written again.
+//! is lost only has its part written again. An object cannot grow, so in an object store each entry is one.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
@@ -14,7 +14,9 @@ use serde::{Deserialize, Serialize};
 
 use super::files::WrittenFile;
 use super::names::{RECEIPTS, receipts_name, stage_receipts_name};
-use crate::storage::{self, Entry, NewFile, StoredFile};
+use crate::error::unreadable;
+use crate::limits::REQUESTS_AT_ONCE;
+use crate::storage::{self, Entry, Fetched, FileReader, NewFile, Requests, StoredFile};
 use crate::{Counts, Error, ErrorKind, Result};
 
 /// What is known of a partition whose files are all safe on disk.
@@ -63,13 +65,20 @@ impl Receipts {
         let body = rmp_serde::to_vec(receipt).map_err(Error::internal)?;
         let [len, checksum] = [body.len() as u32, crc32fast::hash(&body)].map(u32::to_le_bytes);
         let storage = storage::of(&self.path)?;
-        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut append = || {
+        let entry = [&len, &checksum, &body[..]].concat();
+        let append = || {
+            if storage::is_remote(&self.path) {
+                let mut own =
+                    storage.create(&self.path.with_extension(fastrand::u64(..).to_string()))?;
+                own.write_all(&entry)?;
+                return own.finish().map(drop);
+            }
+            let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
             let file = match &mut *file {
                 Some(file) => file,
                 None => file.insert(storage.create(&self.path)?),
             };
-            file.write_all(&[&len, &checksum, &body[..]].concat())?;
+            file.write_all(&entry)?;
             file.flush()
         };
         append().map_err(|error| {
@@ -88,14 +97,34 @@ fn next_entry(file: &mut impl Read) -> Option<Receipt> {
     rmp_serde::from_slice(&body).ok().filter(|_| is_whole)
 }
 
-/// All receipts of a plan. Each file counts up to its first torn entry.
-pub(crate) fn read(attempts: &Path, id: (u64, u32)) -> impl Iterator<Item = Receipt> {
-    let own = stage_receipts_name(id);
-    let names = storage::names_in(attempts).filter(move |name| name.starts_with(&own));
-    let files = names.filter_map(|name| StoredFile::find(&attempts.join(name)).ok()?.open().ok());
-    files.flat_map(|file| {
-        let mut file = file.buffered();
-        std::iter::from_fn(move || next_entry(&mut file))
+/// A file of receipts, which is all here if it is remote.
+fn open(path: &Path) -> Result<FileReader> {
+    let file = StoredFile::find(path)?.open()?;
+    if !file.is_remote() {
+        return Ok(file);
+    }
+    let all = Requests::new(Some(0..file.len()), file.len());
+    Fetched::in_memory(&file, &all, ()).map_err(|error| unreadable(path, &error))
+}
+
+/// All receipts of a plan, and an error for what cannot be read. Each file counts up to its first torn entry.
+pub(crate) fn read(attempts: &Path, id: (u64, u32)) -> impl Iterator<Item = Result<Receipt>> {
+    let listed = storage::of(attempts)
+        .and_then(|storage| storage.list(attempts).map_err(|error| unreadable(attempts, &error)));
+    let (own, unlisted) = (stage_receipts_name(id), listed.as_ref().err().cloned());
+    let mut names =
+        listed.into_iter().flatten().filter(move |name| name.to_string_lossy().starts_with(&own));
+    let are_remote = storage::is_remote(attempts);
+    let some_files = std::iter::from_fn(move || {
+        let names =
+            Vec::from_iter(names.by_ref().take(if are_remote { REQUESTS_AT_ONCE } else { 1 }));
+        (!names.is_empty())
+            .then(|| storage::look_at_each(&names, are_remote, |name| open(&attempts.join(name))))
+    });
+    some_files.flatten().chain(unlisted.map(Err)).flat_map(|file| {
+        let unread = file.as_ref().err().cloned();
+        let mut file = file.ok().map(|file| file.buffered());
+        std::iter::from_fn(move || next_entry(file.as_mut()?)).map(Ok).chain(unread.map(Err))
     })
 }
 
@@ -123,7 +152,9 @@ impl Finished {
     /// Checks each part of a plan with this `id` and level against its receipt.
     pub(super) fn read(attempts: &Path, id: (u64, u32)) -> Self {
         let mut finished = Self { plan_id: id.0, ..Self::default() };
-        for receipt in read(attempts, id) {
+        let mut parts = Vec::new();
+        // A part whose receipt cannot be read is written again.
+        for receipt in read(attempts, id).flatten() {
             match receipt {
                 // One that has missed a part's receipt has found too many rows unmatched.
                 Receipt::Tally(counts) => {
@@ -133,17 +164,24 @@ impl Finished {
                         .chain([counts])
                         .min_by_key(|tally| tally.unmatched);
                 }
-                Receipt::Part { partition, .. } if finished.parts.contains_key(&partition) => {}
-                Receipt::Part { partition, part, .. } => {
-                    let check =
-                        |file: &WrittenFile| check(&attempts.join(&file.attempt), file.bytes);
-                    if let Err(fault) = part.files.iter().try_for_each(check) {
-                        finished.damaged.insert(partition, fault);
-                    } else {
-                        finished.parts.insert(partition, part);
-                        finished.damaged.remove(&partition);
-                    }
-                }
+                Receipt::Part { partition, part, .. } => parts.push((partition, part)),
+            }
+        }
+        let files = Vec::from_iter(parts.iter().flat_map(|(_, part)| &part.files));
+        let checks = storage::look_at_each(&files, storage::is_remote(attempts), |file| {
+            check_written(attempts, file)
+        });
+        let mut checks = checks.into_iter();
+        for (partition, part) in parts {
+            let own = Vec::from_iter(checks.by_ref().take(part.files.len()));
+            if finished.parts.contains_key(&partition) {
+                continue;
+            }
+            if let Some(fault) = own.into_iter().find_map(Result::err) {
+                finished.damaged.insert(partition, fault);
+            } else {
+                finished.parts.insert(partition, part);
+                finished.damaged.remove(&partition);
             }
         }
         finished
@@ -164,6 +202,19 @@ impl Finished {
     /// Whether a file among the attempts is a receipt of another plan.
     pub(super) fn is_of_another_plan(&self, name: &str) -> bool {
         name.starts_with(RECEIPTS) && !name.starts_with(&receipts_name(self.plan_id))
+    }
+}
+
+/// Fails with what is wrong, unless a file is as its receipt says. A server may drop an old upload.
+fn check_written(attempts: &Path, file: &WrittenFile) -> Result<(), String> {
+    let Some(upload) = &file.upload else {
+        return check(&attempts.join(&file.attempt), file.bytes);
+    };
+    let storage = storage::of(attempts).map_err(|error| error.message)?;
+    match storage.has_upload(attempts, upload) {
+        Ok(true) => Ok(()),
+        Ok(false) => Err(format!("the upload to {} has been dropped or overtaken", upload.key)),
+        Err(error) => Err(format!("the uploads to {} cannot be listed: {error}", upload.key)),
     }
 }
 

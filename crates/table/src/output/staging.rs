@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use super::names::{PART, SEED, attempt_name, padded, result_name};
 use super::receipts::{Finished, check, has_parts};
@@ -192,6 +193,7 @@ impl Staging {
                 padded(partition as usize, attempts.len()),
                 self.format.extension()
             ),
+            upload: None,
         });
         self.commit.commit(&Vec::from_iter(parts), &|| true)
     }
@@ -206,11 +208,17 @@ impl Staging {
         may_publish: &dyn Fn() -> bool,
     ) -> Result<()> {
         let sizes = Vec::from_iter(parts.iter().map(|(part, bytes)| (&part.name, bytes)));
-        self.save(
-            &result_name(plan_id),
-            &rmp_serde::to_vec(&(report, sizes)).map_err(Error::internal)?,
-        )?;
-        self.commit.commit(&Vec::from_iter(parts.into_iter().map(|(part, _)| part)), may_publish)
+        let result = rmp_serde::to_vec(&(report, sizes)).map_err(Error::internal)?;
+        let parts = Vec::from_iter(parts.into_iter().map(|(part, _)| part));
+        let saved = OnceLock::new();
+        let save = || saved.get_or_init(|| self.save(&result_name(plan_id), &result)).clone();
+        if !storage::is_remote(self.target()) {
+            return save().and_then(|()| self.commit.commit(&parts, may_publish));
+        }
+        // It is needed only once the commit is decided, so its request goes beside the first ones.
+        let (committed, saved) =
+            storage::both(|| self.commit.commit(&parts, &|| save().is_ok() && may_publish()), save);
+        saved.and(committed)
     }
 
     /// The report of a plan's result that has appeared, if its files are still as they were.
@@ -220,10 +228,11 @@ impl Staging {
             StoredFile::find(&self.attempts().join(result_name(plan_id))).ok()?.open().ok()?;
         let (report, sizes): (String, Vec<(String, u64)>) =
             rmp_serde::from_read(file.buffered()).ok()?;
-        sizes
-            .iter()
-            .all(|(name, bytes)| check(&self.target().join(name), *bytes).is_ok())
-            .then_some(report)
+        let is_unchanged =
+            |(name, bytes): &(String, u64)| check(&self.target().join(name), *bytes).is_ok();
+        let are_unchanged =
+            storage::look_at_each(&sizes, storage::is_remote(self.target()), is_unchanged);
+        are_unchanged.into_iter().all(|is_unchanged| is_unchanged).then_some(report)
     }
 }
 
@@ -265,9 +274,13 @@ impl OutputPlace {
         Ok(())
     }
 
-    /// Tells one whole result at the target from another. `None` if there is none.
-    pub fn result_stamp(&self) -> Option<String> {
-        storage::of(&self.target).ok()?.result_stamp(&self.target)
+    /// Gives a call that says whether a result has appeared at the target since this one.
+    pub fn watch_for_result(&self) -> impl Fn() -> bool + use<> {
+        let place = self.clone();
+        let stamp = move || storage::of(&place.target).ok()?.result_stamp(&place);
+        // In an object store only this job's own has a stamp, which spares a request.
+        let earlier = if storage::is_remote(&self.target) { None } else { stamp() };
+        move || stamp() != earlier
     }
 }
 

@@ -10,6 +10,7 @@ use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
 use super::TablePlan;
+use super::fetching::Columns;
 use super::planner::Planned;
 use super::query::Query;
 use super::stage::StageSource;
@@ -162,7 +163,9 @@ impl DatasetStep {
                 split(&plan, number, &piece, bounds, &go_on)
             }
             Self::Assemble => assemble(&plan_for(0, None)?, others, &go_on),
-            Self::Copy(part, pieces) => copy(&plan_for(0, pieces.first())?, part, &pieces, &go_on),
+            Self::Copy(part, pieces) => {
+                copy(&Arc::new(plan_for(0, pieces.first())?), part, &pieces, &go_on)
+            }
         }
     }
 }
@@ -231,10 +234,11 @@ fn assemble(plan: &TablePlan, picks: &[Bytes], go_on: GoOn<'_>) -> Result<Bytes>
     })
 }
 
-fn copy(plan: &TablePlan, part: u32, pieces: &[Piece], go_on: GoOn<'_>) -> Result<Bytes> {
+fn copy(plan: &Arc<TablePlan>, part: u32, pieces: &[Piece], go_on: GoOn<'_>) -> Result<Bytes> {
     let read = |sink: Sink<'_>| {
-        plan.copy(workspace::unlimited(), pieces, &mut |batch| go_on().and_then(|()| sink(batch)))
-            .map(drop)
+        let workspace =
+            plan.read_ahead(workspace::unlimited(), &[(0, pieces.to_vec())], Columns::All);
+        plan.copy(workspace, pieces, &mut |batch| go_on().and_then(|()| sink(batch))).map(drop)
     };
     let Some(output) = plan.output() else { return to_buffer(&plan.stage.result_schema()?, read) };
     output.check()?;

@@ -161,7 +161,10 @@ impl Planned {
         let pieces: &[Piece] = [left, right][side];
         let is_whole = self.rows[side] <= budget && pieces.len() <= MAX_WHOLE_PIECES;
         let count = if is_whole { pieces.len() } else { pieces.len().min(WINDOWS) };
-        for piece in (0..count).map(|place| &pieces[place * pieces.len() / count]) {
+        let sampled = (0..count).map(|place| &pieces[place * pieces.len() / count]);
+        let (source, keys) = (stage.side(side)?.source.files()?, stage.side(side)?.key_schema()?);
+        let workspace = source.with_starts(workspace.clone(), sampled.clone(), keys);
+        for piece in sampled {
             let mut wanted = (if is_whole { budget } else { budget / count as u64 }) as usize;
             let mut batches =
                 stage.side(side)?.read_keys(piece, ESTIMATE_BATCH_BYTES, workspace.clone())?;

@@ -56,10 +56,15 @@ impl Input {
         let sampled = pieces.len().max(1);
         let mut seen = HashSet::new();
         let mut in_each_piece = 0;
+        let workspace =
+            self.source.with_starts(workspace::unlimited(), pieces.clone(), schema.clone());
         for piece in pieces {
-            let workspace = workspace::unlimited();
-            let mut batches =
-                self.source.read_columns(piece, schema.clone(), ESTIMATE_BATCH_BYTES, workspace)?;
+            let mut batches = self.source.read_columns(
+                piece,
+                schema.clone(),
+                ESTIMATE_BATCH_BYTES,
+                workspace.clone(),
+            )?;
             let mut wanted = share;
             let mut own = HashSet::new();
             while wanted > 0

@@ -3,8 +3,8 @@
 use super::TablePlan;
 use crate::cut::overhead_bytes;
 use crate::limits::{
-    ARRAYS_AT_ONCE, MAX_CHUNK_BYTES, MAX_LIGHT_ZSTD_LEVEL, ROW_COPIES, STREAM_BYTES,
-    ZSTD_TABLES_BYTES,
+    ARRAYS_AT_ONCE, FETCH_WINDOW_BYTES, MAX_CHUNK_BYTES, MAX_LIGHT_ZSTD_LEVEL,
+    MIN_UPLOAD_PART_BYTES, ROW_COPIES, STREAM_BYTES, ZSTD_TABLES_BYTES,
 };
 use crate::operator::Memory;
 use crate::output::writer_bytes;
@@ -23,18 +23,21 @@ impl TablePlan {
         let columns =
             self.stage.sides.iter().map(|side| side.source.schema().plain().fields().len());
         let reader = piece.reader_bytes(columns.max().unwrap_or(0));
-        (piece.batches_bytes(self.stage.bins.batch_bytes()) as usize, reader as usize)
+        let fetching = if self.stage.reads_remotely() { FETCH_WINDOW_BYTES } else { 0 };
+        ((piece.batches_bytes(self.stage.bins.batch_bytes()) + fetching) as usize, reader as usize)
     }
 
     /// The memory for writing the result, as its two shares: the writer's, and what is needed however
-    /// few the rows are: a codec's tables, and the arrays and column chunks of a wide table.
+    /// few the rows are: a codec's tables, the open part of an upload, and the arrays and column chunks
+    /// of a wide table.
     #[doc(hidden)]
     pub fn writing_shares(&self) -> (usize, usize) {
         let fields = self.stage.sides.iter().map(|side| side.source.schema().plain().fields());
         let writer = writer_bytes(fields.clone().map(|fields| fields.len()).sum());
         let level = self.stage.layout.options.compression_level;
         let tables = if level > Some(MAX_LIGHT_ZSTD_LEVEL) { ZSTD_TABLES_BYTES } else { 0 };
-        (writer, tables + ARRAYS_AT_ONCE * fields.map(overhead_bytes).sum::<usize>())
+        let upload = if self.writes_remotely() { MIN_UPLOAD_PART_BYTES } else { 0 };
+        (writer, tables + upload + ARRAYS_AT_ONCE * fields.map(overhead_bytes).sum::<usize>())
     }
 
     /// The memory that [`assemble`](Self::assemble) and a writer need, and the scratch memory that

@@ -128,7 +128,10 @@ impl Planned {
             self.plan.stage.partitioner,
             Partitioner::Broadcast { .. } | Partitioner::Bucketed | Partitioner::InOrder(_)
         );
-        has_exchange && self.plan.partitions() > MAX_UNBINNED_PARTITIONS
+        // Small remote files are fetched together once their pieces are joined.
+        has_exchange
+            && (self.plan.partitions() > MAX_UNBINNED_PARTITIONS
+                || self.plan.stage.reads_remotely())
     }
 
     /// Chooses the bins and the batches of an exchange of files, and joins pieces that are small for
@@ -136,7 +139,9 @@ impl Planned {
     #[doc(hidden)]
     pub fn fit_to(&mut self, cluster: ClusterSize) {
         let stage = &mut self.plan.stage;
-        stage.bins = Bins::for_cluster(stage.partitions, cluster);
+        if stage.partitions > MAX_UNBINNED_PARTITIONS || !stage.reads_remotely() {
+            stage.bins = Bins::for_cluster(stage.partitions, cluster);
+        }
         let piece_bytes = stage.bins.piece_bytes(total_bytes(&self.pieces), cluster);
         let mut pieces = std::mem::take(&mut self.pieces).into_iter();
         for side in &mut stage.sides {

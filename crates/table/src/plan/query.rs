@@ -45,8 +45,9 @@ impl Query {
         for path in tables.iter_mut().flat_map(|table| &mut table.paths) {
             let absolute =
                 storage::of(path)?.absolute(path).map_err(|error| unreadable(path, &error))?;
-            // Without a slash at its end, which names the same folder.
-            *path = absolute.components().collect();
+            // After a glob, a slash says that only folders match.
+            let is_glob = absolute.to_string_lossy().contains(['*', '?', '[']);
+            *path = if is_glob { absolute } else { storage::without_end_slash(&absolute) };
         }
         Ok(self)
     }

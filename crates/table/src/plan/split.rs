@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use bytes::Bytes;
 
+use super::fetching::Columns;
 use super::{Engine, TablePlan};
 use crate::coded::{self, Strings};
 use crate::cut::{batch_bytes, join_slices, overhead_bytes};
@@ -68,7 +69,9 @@ impl TablePlan {
         piece: &Piece,
         input: Option<Bytes>,
     ) -> Result<Splitter> {
-        self.split_in(workspace::unlimited(), Strings::Plain, number, piece, input)
+        let own = [(self.side_of(number), vec![piece.clone()])];
+        let workspace = self.read_ahead(workspace::unlimited(), &own, Columns::All);
+        self.split_in(workspace, Strings::Plain, number, piece, input)
     }
 
     /// [`split`](Self::split), within a workspace. If the rows go to a [`PartWriter`](crate::PartWriter)

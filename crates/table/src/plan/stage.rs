@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow_schema::{Fields, Schema};
+use arrow_schema::{Fields, Schema, SchemaRef};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -150,8 +150,11 @@ impl Side {
         batch_bytes: u64,
         workspace: Arc<dyn Workspace>,
     ) -> Result<crate::Batches> {
-        let schema = self.source.schema().plain().project(&self.key_columns)?;
-        self.source.files()?.read_columns(piece, schema.into(), batch_bytes, workspace)
+        self.source.files()?.read_columns(piece, self.key_schema()?, batch_bytes, workspace)
+    }
+
+    pub fn key_schema(&self) -> Result<SchemaRef> {
+        Ok(self.source.schema().plain().project(&self.key_columns)?.into())
     }
 }
 

@@ -10,7 +10,7 @@ use crate::operator::Operator;
 use crate::output::{Description, KeyDescription, PartitionSetup, PartitionWriter, SortedBy};
 use crate::partitioner::Partitioner;
 use crate::piece::total_rows;
-use crate::{Block, OutputPlan, Piece, Result, Source, Staging, hash};
+use crate::{Block, OutputPlan, Piece, Result, Source, Staging, hash, storage};
 
 impl Stage {
     /// What its parts say of themselves.
@@ -138,6 +138,12 @@ impl TablePlan {
     #[doc(hidden)]
     pub fn files_output(&self) -> Result<&OutputPlan> {
         self.output().ok_or_else(malformed)
+    }
+
+    /// Whether the result goes to an object store.
+    #[doc(hidden)]
+    pub fn writes_remotely(&self) -> bool {
+        self.output().is_some_and(|output| storage::is_remote(output.attempts()))
     }
 
     /// Whether its tasks may touch a path. Those that only scan text are not told of theirs in advance.

@@ -3,17 +3,24 @@
 use std::ffi::OsString;
 use std::fmt;
 use std::io;
+use std::ops::Range;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use overhand_process::ProcessIdentity;
+use overhand_s3::Upload;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, ErrorKind, Result};
+use crate::Result;
 
 /// What is added to an output's name for the file beside it that holds the bad rows.
 pub const BAD_ROWS_ENDING: &str = ".bad-rows.jsonl";
+/// The empty file that says that an output is whole.
+pub const SUCCESS: &str = "_SUCCESS";
+/// The file that says that an output in an object store is changing.
+pub const UNFINISHED: &str = "_UNFINISHED";
 
 /// Tells one content of a file from another.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -24,6 +31,7 @@ pub struct Version {
 }
 
 /// What a path leads to, through any links.
+#[derive(Clone)]
 pub enum Entry {
     File(Version),
     Folder,
@@ -34,6 +42,11 @@ pub enum Entry {
 /// A place where tables are read and written. Every call may wait, and is listed meanwhile as a
 /// [`StorageCall`](super::StorageCall).
 pub trait Storage: Sync {
+    /// Is told of an input before it is asked about that, and about the folders above and below it.
+    fn look_around(&self, _: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
     fn stat(&self, path: &Path) -> io::Result<Entry>;
 
     /// The names in a folder, in no order.
@@ -55,6 +68,16 @@ pub trait Storage: Sync {
 
     /// Starts a file, and fails if there is one already.
     fn create(&self, path: &Path) -> io::Result<Box<dyn NewFile>>;
+
+    /// Starts an `attempt` at a part that nobody reads before it appears at its `destination`.
+    fn create_part(&self, attempt: &Path, _destination: &Path) -> io::Result<Box<dyn NewFile>> {
+        self.create(attempt)
+    }
+
+    /// Whether the upload of such a part, among these `attempts`, can still be completed.
+    fn has_upload(&self, _attempts: &Path, _: &Upload) -> io::Result<bool> {
+        Ok(false)
+    }
 
     /// A local file with no name, for a writer in this folder that must read its rows twice.
     fn temporary_file(&self, folder: &Path) -> io::Result<std::fs::File>;
@@ -83,20 +106,46 @@ pub trait Storage: Sync {
     /// Shuts them out, and leaves the files for a later job to [inherit](Commit::inherit).
     fn release_output(&self, place: &OutputPlace);
 
-    /// Tells one whole result in a folder from another. `None` if there is none.
-    fn result_stamp(&self, target: &Path) -> Option<String>;
+    /// Tells one whole result at a target from another. `None` if there is none, or if it is known to be
+    /// another job's.
+    fn result_stamp(&self, place: &OutputPlace) -> Option<String>;
 }
 
 /// One version of a file, for any number of readers.
 pub trait OpenFile: Send + Sync {
     /// Reads from `offset` on. It gives 0 only at the end, or for an empty buffer.
     fn read_at(&self, into: &mut [u8], offset: u64) -> io::Result<usize>;
+
+    /// Whether each read may wait for a network.
+    fn is_remote(&self) -> bool {
+        false
+    }
+
+    /// Gives ranges in turn, and reads up to `window_bytes` ahead. Only a remote file can.
+    fn fetch<'a>(
+        &'a self,
+        _ranges: &'a [Range<u64>],
+        _window_bytes: u64,
+    ) -> Box<dyn Iterator<Item = io::Result<Bytes>> + 'a> {
+        Box::new(std::iter::once(Err(io::ErrorKind::Unsupported.into())))
+    }
+}
+
+/// A file that would survive a crash.
+pub struct Written {
+    pub bytes: u64,
+    /// Set if it is a [part](Storage::create_part) that is not among the attempts, but waits in an upload.
+    pub upload: Option<Upload>,
 }
 
 /// A file that is written once, from its start to its end.
 pub trait NewFile: io::Write + Send + Sync + UnwindSafe + RefUnwindSafe {
-    /// Waits until the file would survive a crash, and gives the bytes that were written.
-    fn finish(self: Box<Self>) -> io::Result<u64>;
+    /// For a writer that leaves [`finish`](Self::finish) to another thread. Waits until there is memory
+    /// for what the file still holds.
+    fn close(&mut self) {}
+
+    /// Waits until the file would survive a crash.
+    fn finish(self: Box<Self>) -> io::Result<Written>;
 }
 
 /// What a job may do to an output that exists.
@@ -134,6 +183,9 @@ pub struct OutputPlace {
     /// The folders above the target that were made for it, innermost first.
     pub(super) made: Vec<PathBuf>,
     pub(super) fingerprint: Option<String>,
+    /// Tells apart runs that have had the same folder, as they do in an object store.
+    #[serde(default)]
+    pub(super) run: u64,
 }
 
 /// Who answers for the files of a job. Once that one has gone, a later job may take or remove them.
@@ -147,6 +199,17 @@ pub enum Owner {
     LastingScheduler { host: String },
     /// The job has ended, and has left its finished parts.
     Nobody,
+}
+
+impl Owner {
+    /// `None` if that cannot be seen from here.
+    pub(super) fn has_gone(&self) -> Option<bool> {
+        match self {
+            Self::Process(process) => process.has_ended(),
+            Self::LastingScheduler { .. } => None,
+            Self::Nobody => Some(true),
+        }
+    }
 }
 
 impl fmt::Display for Owner {
@@ -163,10 +226,13 @@ impl fmt::Display for Owner {
 pub struct AcceptedPart {
     pub attempt: String,
     pub name: String,
+    /// See [`Written::upload`].
+    pub upload: Option<Upload>,
 }
 
-/// One process's hold on an output that is being made. The output appears whole or not at all. Once
-/// another has taken the commit over, this one can change nothing.
+/// One process's hold on an output that is being made. The output appears whole or not at all, or in
+/// an object store is marked until it is whole. Once another has taken the commit over, this one can
+/// change nothing.
 pub trait Commit: Send + Sync + UnwindSafe + RefUnwindSafe {
     fn place(&self) -> &OutputPlace;
 
@@ -182,7 +248,7 @@ pub trait Commit: Send + Sync + UnwindSafe + RefUnwindSafe {
     /// Starts the file that appears beside the output, with [`BAD_ROWS_ENDING`], unless it stays empty.
     fn create_bad_rows(&self) -> io::Result<Box<dyn NewFile>>;
 
-    /// Removes a file from among the attempts.
+    /// Frees the room of a file among the attempts, if that is safe before the job ends.
     fn remove_attempt(&self, name: &str);
 
     /// Whether this holder, or an earlier one, has made the output appear.
@@ -202,9 +268,4 @@ pub fn bad_rows_path(target: &Path) -> PathBuf {
     let mut path = target.as_os_str().to_owned();
     path.push(BAD_ROWS_ENDING);
     path.into()
-}
-
-/// The refusal to append a folder that a lake has.
-pub fn folder_exists(folder: &Path) -> Error {
-    ErrorKind::OutputExists.at(folder, "is in the lake already; add --overwrite to replace it")
 }

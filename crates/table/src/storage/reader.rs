@@ -1,6 +1,7 @@
 //! Gives an open file the forms that decoders want: a stream, and ranges.
 
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -68,6 +69,19 @@ impl FileReader {
 
     pub fn len(&self) -> u64 {
         self.len
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.file.is_remote()
+    }
+
+    /// See [`OpenFile::fetch`].
+    pub fn fetch<'a>(
+        &'a self,
+        ranges: &'a [Range<u64>],
+        window_bytes: u64,
+    ) -> impl Iterator<Item = io::Result<Bytes>> + 'a {
+        self.file.fetch(ranges, window_bytes)
     }
 
     /// Another reader of the file, which starts at `position`.

@@ -22,8 +22,11 @@ use crate::Result;
 use crate::error::{Decoded, decoding, decoding_as};
 use crate::limits::MAX_EXPANSION;
 use crate::piece::{BatchSize, NextRows, Rows, Unit};
-use crate::storage::{FileReader, StoredFile};
+use crate::storage::{Fetched, FileReader, StoredFile};
 use crate::workspace::Workspace;
+
+/// Of a remote file, the descriptions of this many blocks are fetched together.
+const HEADS_AT_ONCE: usize = 32;
 
 /// A batch, or a dictionary.
 #[derive(Clone, Copy)]
@@ -106,8 +109,19 @@ fn index(file: &FileReader) -> Decoded<(Schema, Vec<Block>)> {
         let footer = read_at(file, end.saturating_sub(footer_len), footer_len)?;
         let footer = root_as_footer(&footer).map_err(|error| error.to_string())?;
         let batches = footer.recordBatches().ok_or("its footer lists no batches")?;
-        for listed in footer.dictionaries().iter().flatten().chain(batches) {
-            blocks.push(block_at(file, listed.offset().try_into()?)?.ok_or("a batch is missing")?);
+        let all = Vec::from_iter(footer.dictionaries().iter().flatten().chain(batches));
+        for some in all.chunks(HEADS_AT_ONCE) {
+            let file = Fetched::heads(file, || {
+                some.iter().map(|listed| {
+                    let start = listed.offset().unsigned_abs();
+                    start..start + u64::from(listed.metaDataLength().unsigned_abs())
+                })
+            });
+            for listed in some {
+                blocks.push(
+                    block_at(&file, listed.offset().try_into()?)?.ok_or("a batch is missing")?,
+                );
+            }
         }
         return Ok((native(footer.schema())?, blocks));
     }
@@ -181,15 +195,23 @@ impl IpcFile {
         Ok(())
     }
 
+    /// Where some blocks lie, and the dictionaries before them.
+    pub fn ranges(&self, span: &Range<u64>) -> Vec<Range<u64>> {
+        let blocks = (0..span.end).zip(&self.blocks);
+        let due =
+            blocks.filter(|(index, block)| span.contains(index) || block.dictionary.is_some());
+        due.map(|(_, block)| block.start..block.end).collect()
+    }
+
     /// Reads some columns of some blocks.
     pub fn read(
         self: Arc<Self>,
-        span: Range<u64>,
+        (file, span): (FileReader, Range<u64>),
         columns: Vec<usize>,
         size: BatchSize,
         workspace: Arc<dyn Workspace>,
     ) -> Result<NextRows> {
-        let (file, mut known) = (self.file.open()?, HashMap::new());
+        let mut known = HashMap::new();
         let mut earlier = HashMap::<_, Vec<_>>::new();
         for block in self.blocks.iter().take(span.start as usize) {
             if let Some((id, is_delta)) = block.dictionary {

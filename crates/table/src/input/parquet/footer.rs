@@ -15,7 +15,7 @@ use parquet::file::reader::ChunkReader;
 use parquet::schema::types::SchemaDescriptor;
 
 use super::release::parquet_mr_release;
-use crate::storage::FileReader;
+use crate::storage::{Fetched, FileReader};
 use crate::thrift::{self, Fields};
 
 /// `PAR1`, which comes before the first page.
@@ -31,6 +31,8 @@ pub struct Footer {
     start: u64,
     /// Where each row group's description starts in the file, and where the last one ends.
     bounds: Vec<u64>,
+    /// Of a remote file, its descriptions are read from this copy.
+    copy: Option<FileReader>,
 }
 
 fn damaged(what: &str) -> ParquetError {
@@ -48,6 +50,8 @@ impl Footer {
         }
         let start = end.checked_sub(file.u32_at(end)?.into());
         let start = start.ok_or_else(|| damaged("its footer is longer than the file"))?;
+        let is_remote = file.is_remote();
+        let file = &Fetched::heads(file, || Some(start..end));
         let mut input = file.part(start, end - start)?.buffered();
         let mut fields = Fields::default();
         loop {
@@ -72,7 +76,12 @@ impl Footer {
             schema.map(|schema| ParquetMetaDataOptions::new().with_schema(Arc::new(schema)));
         let metadata =
             ParquetMetaDataReader::decode_metadata_with_options(&others, options.as_ref())?;
-        Ok(Self { metadata: Arc::new(metadata), start, bounds })
+        Ok(Self {
+            metadata: Arc::new(metadata),
+            start,
+            bounds,
+            copy: is_remote.then(|| file.clone()),
+        })
     }
 
     pub fn row_groups(&self) -> u64 {
@@ -80,6 +89,7 @@ impl Footer {
     }
 
     pub fn row_group(&self, file: &FileReader, index: u64) -> Result<RowGroupMetaData> {
+        let file = self.copy.as_ref().unwrap_or(file);
         // The next one shows where this one's last chunk must end.
         let bounds = self.bounds.get(index as usize..).unwrap_or_default();
         let bounds @ [start, .., end] = &bounds[..bounds.len().min(3)] else {

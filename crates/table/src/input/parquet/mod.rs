@@ -30,7 +30,7 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
 use parquet::basic::{ConvertedType, Type as Physical};
 use parquet::errors::ParquetError;
-use parquet::file::metadata::RowGroupMetaData;
+use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use self::calendar::LegacyCalendar;
@@ -49,9 +49,12 @@ use crate::limits::{MAX_CATEGORY_BYTES, MAX_NESTING, SAMPLED_ROW_GROUPS};
 use crate::piece::{BatchSize, NextRows, Rows, Unit};
 use crate::schema::logical::with_extensions;
 use crate::schema::{Categories, pandas, plain_type, with_type};
-use crate::storage::{FileReader, StoredFile};
+use crate::storage::{Fetched, FileReader, StoredFile};
 use crate::workspace::{self, Workspace};
 use crate::{ErrorKind, Result};
+
+/// Most dictionaries of short strings are within this much of the start of their chunks.
+const DICTIONARY_BYTES: u64 = 64 << 10;
 
 pub struct ParquetFile {
     file: StoredFile,
@@ -135,6 +138,28 @@ impl ParquetFile {
         decoding_as("Parquet", &self.file.path, || self.footer.row_group(file, index))
     }
 
+    /// Where the `wanted` chunks of some row groups lie, up to `most_bytes` of each. Damage is for their
+    /// reader to report.
+    pub fn chunk_ranges(
+        &self,
+        file: &FileReader,
+        row_groups: impl Iterator<Item = u64>,
+        wanted: impl Fn(&str, &ColumnChunkMetaData) -> bool,
+        most_bytes: u64,
+    ) -> Vec<Range<u64>> {
+        let mut ranges = Vec::new();
+        for group in row_groups.map_while(|index| self.row_group(file, index).ok()) {
+            for chunk in group.columns() {
+                if chunk.column_path().parts().first().is_some_and(|name| wanted(name, chunk)) {
+                    let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
+                    let [start, len] = [start, chunk.compressed_size()].map(i64::unsigned_abs);
+                    ranges.push(start..start.saturating_add(len.min(most_bytes)));
+                }
+            }
+        }
+        ranges
+    }
+
     /// Its row groups, as far as they hold `wanted` columns.
     pub fn units(&self, wanted: &dyn Fn(&str) -> bool) -> Result<Vec<Unit>> {
         let leaves = self.stored().columns().iter().enumerate();
@@ -144,6 +169,15 @@ impl ParquetFile {
         let (path, file) = (&self.file.path, &self.file.open()?);
         let workspace = workspace::unlimited();
         let sample_every = self.footer.row_groups().div_ceil(SAMPLED_ROW_GROUPS);
+        let file = &Fetched::heads(file, || {
+            let sampled = (0..self.footer.row_groups()).step_by(sample_every.max(1) as usize);
+            self.chunk_ranges(
+                file,
+                sampled,
+                |name, chunk| wanted(name) && needs_sample(chunk),
+                DICTIONARY_BYTES,
+            )
+        });
         let mut count = RowCount::default();
         let mut units = Vec::new();
         for index in 0..self.footer.row_groups() {
@@ -204,6 +238,10 @@ impl ParquetFile {
             return Ok(());
         };
         let file = self.file.open()?;
+        let file = Fetched::heads(&file, || {
+            let is_own = |name: &str, _: &_| name == self.declared.field(column).name();
+            self.chunk_ranges(&file, 0..self.footer.row_groups(), is_own, DICTIONARY_BYTES / 4)
+        });
         for index in 0..self.footer.row_groups() {
             let group = self.row_group(&file, index)?;
             if group.num_rows() <= 0 {
@@ -230,10 +268,10 @@ impl ParquetFile {
         Ok(())
     }
 
-    /// Reads some top-level columns, which come in the file's order.
+    /// Reads some top-level columns of some row groups. They come in the file's order.
     pub fn read(
         self: Arc<Self>,
-        mut row_groups: Range<u64>,
+        (file, mut row_groups): (FileReader, Range<u64>),
         columns: &[usize],
         size: BatchSize,
         choices: TimeChoices<'_>,
@@ -262,7 +300,7 @@ impl ParquetFile {
         let levels = |fields| parquet_to_arrow_field_levels(stored, mask.clone(), Some(fields));
         let readings =
             decoding_as("Parquet", &path, || self.readings.iter().map(levels).collect())?;
-        let (file, metadata) = (self.file.open()?, self.footer.metadata.clone());
+        let metadata = self.footer.metadata.clone();
         let selection = Arc::new(Selection {
             path,
             file,

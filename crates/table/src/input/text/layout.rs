@@ -39,7 +39,7 @@ impl TextLayout {
     }
 
     /// Whether a reader can start in the middle of the file.
-    pub(super) fn is_seekable(&self) -> bool {
+    pub fn is_seekable(&self) -> bool {
         self.codec.is_none() && encoding::is_simple(self.encoding())
     }
 

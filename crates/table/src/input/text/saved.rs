@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::storage::{self, StoredFile};
+use crate::storage::{self, Fetched, StoredFile};
 use crate::{Error, ErrorKind, Result};
 
 /// What was found from `start` on, in the text file that has this `id`.
@@ -34,22 +34,30 @@ pub fn save(path: &Path, found: &impl Serialize) -> Result<()> {
 
 /// The findings in a folder, by their subjects.
 #[derive(Default)]
-pub struct Saved(HashMap<String, Vec<PathBuf>>);
+pub struct Saved(HashMap<String, Vec<StoredFile>>);
 
 impl Saved {
+    /// Those in an object store are fetched now, all at once.
     pub fn in_folder(folder: &Path) -> Self {
+        let names = storage::names_in(folder).filter(|name| name.starts_with("findings-"));
+        let names = Vec::from_iter(names);
+        let files = storage::look_at_each(&names, storage::is_remote(folder), |name| {
+            let file = StoredFile::find(&folder.join(name)).ok()?;
+            if !file.is_remote() {
+                return Some(file);
+            }
+            Some(file.read_by(Fetched::heads(&file.open().ok()?, || Some(0..file.len()))))
+        });
         let mut saved = Self::default();
-        for name in storage::names_in(folder).filter(|name| name.starts_with("findings-")) {
+        for (name, file) in names.iter().zip(files) {
             let subject = name.split('.').next().unwrap_or_default();
-            saved.0.entry(subject.to_owned()).or_default().push(folder.join(&name));
+            saved.0.entry(subject.to_owned()).or_default().extend(file);
         }
         saved
     }
 
     pub fn load<T: DeserializeOwned>(&self, id: u64, start: u64) -> Option<T> {
-        let read = |path: &PathBuf| {
-            rmp_serde::from_read(StoredFile::find(path).ok()?.open().ok()?.buffered()).ok()
-        };
+        let read = |file: &StoredFile| rmp_serde::from_read(file.open().ok()?.buffered()).ok();
         self.0.get(&subject(id, start))?.iter().find_map(read)
     }
 }

@@ -15,8 +15,11 @@ use super::lines::lines_of;
 use super::scan::{Scan, Scanned};
 use super::stream::{self, Chunks, TO_THE_END};
 use super::{TextLayout, encoding};
-use crate::limits::{CUT_SAMPLE_BYTES, FIRST_SAMPLE_BYTES, STRETCH_BYTES, TEXT_CHUNK_BYTES};
+use crate::limits::{
+    CUT_SAMPLE_BYTES, FIRST_SAMPLE_BYTES, REQUESTS_AT_ONCE, STRETCH_BYTES, TEXT_CHUNK_BYTES,
+};
 use crate::piece::Unit;
+use crate::storage::Fetched;
 
 /// A sample is tried from each of its first so many lines.
 const TRIED_LINES: usize = 16;
@@ -62,8 +65,13 @@ impl Scan<'_> {
         let first = self.window(&layout, body.start, FIRST_SAMPLE_BYTES)?;
         let mut sampled = self.sample(&layout, &first, body.start)?;
         let count = (body.end - body.start).div_ceil(STRETCH_BYTES);
-        for cut in (1..count).map(|number| body.start + (body.end - body.start) / count * number) {
-            if let Some(found) = self.sample_after(&layout, cut) {
+        let cuts = (1..count).map(|number| body.start + (body.end - body.start) / count * number);
+        for cuts in Vec::from_iter(cuts).chunks(REQUESTS_AT_ONCE) {
+            let windows = || cuts.iter().map(|cut| *cut..cut + CUT_SAMPLE_BYTES);
+            let file = &self.file.read_by(Fetched::heads(&self.file.open().ok()?, windows));
+            for found in
+                cuts.iter().filter_map(|cut| Scan { file, ..*self }.sample_after(&layout, *cut))
+            {
                 sampled.add(found).ok()?;
             }
         }

@@ -16,8 +16,8 @@ use crate::format::FileOptions;
 use crate::random_columns::nested;
 
 impl crate::storage::NewFile for std::fs::File {
-    fn finish(self: Box<Self>) -> std::io::Result<u64> {
-        Ok(self.metadata()?.len())
+    fn finish(self: Box<Self>) -> std::io::Result<crate::storage::Written> {
+        Ok(crate::storage::Written { bytes: self.metadata()?.len(), upload: None })
     }
 }
 

@@ -13,8 +13,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::renames::{rename, sync};
-use super::target::MARKER;
 use crate::storage::StorageCall;
+use crate::storage::interface::SUCCESS;
 
 /// The list, beside the gathered folders.
 const LIST: &str = ".appending";
@@ -65,7 +65,7 @@ impl Appending {
     /// The marker goes last.
     pub fn has_ended(&self) -> bool {
         // In this order, since both are missing once the commit has been taken over.
-        matches!(stamp(&self.0.join(MARKER)), Ok(None)) && self.has_begun().unwrap_or(false)
+        matches!(stamp(&self.0.join(SUCCESS)), Ok(None)) && self.has_begun().unwrap_or(false)
     }
 
     /// Moves what has not been moved yet. If somebody else has changed the lake in a way that forbids
@@ -84,7 +84,7 @@ impl Appending {
         }
         let changed = moves.iter().flat_map(|next| next.folder.ancestors().skip(1));
         BTreeSet::from_iter(changed).into_iter().try_for_each(|folder| sync(&lake.join(folder)))?;
-        rename(&self.0.join(MARKER), &lake.join(MARKER))?;
+        rename(&self.0.join(SUCCESS), &lake.join(SUCCESS))?;
         sync(lake)?;
         sync(lake.parent().unwrap_or(lake)).map(|()| None)
     }

@@ -19,9 +19,10 @@ use std::time::Duration;
 
 use super::appending::Appending;
 use super::renames::{exchange, rename, sync, sync_all, unless_missing};
-use super::target::{MARKER, list};
+use super::target::list;
 use crate::storage::StorageCall;
 use crate::storage::interface::AcceptedPart;
+use crate::storage::interface::SUCCESS;
 
 const STAMP: &str = "stamp-";
 /// No file system keeps times more coarsely.
@@ -37,7 +38,7 @@ fn is_within(path: &str) -> bool {
 
 /// The stamp of the result in a folder, if there is one.
 pub fn stamp_of(result: &Path) -> Option<String> {
-    let found = StorageCall::make("open", result, || File::open(result.join(MARKER))?.metadata());
+    let found = StorageCall::make("open", result, || File::open(result.join(SUCCESS))?.metadata());
     found.ok().map(|found| format!("{STAMP}{}.{}", found.mtime(), found.mtime_nsec()))
 }
 
@@ -94,7 +95,7 @@ impl Gathering {
             rename(&attempts.join(&part.attempt), &result.join(&part.name))?;
         }
         StorageCall::make("write", &*result, || {
-            let marker = File::create_new(result.join(MARKER))?;
+            let marker = File::create_new(result.join(SUCCESS))?;
             if stamp_of(&result) == stamp_of(target) {
                 marker.set_modified(marker.metadata()?.modified()? + COARSEST_TIME)?;
             }

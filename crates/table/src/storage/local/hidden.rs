@@ -20,16 +20,11 @@ use super::gathering::Gathering;
 use super::renames::rename;
 use super::target::list;
 use crate::storage::StorageCall;
+use crate::storage::hidden_name::{FORSAKEN_AFTER, INFIX, is_id, prefix_for};
 use crate::storage::interface::Owner;
 
-const INFIX: &str = ".overhand-";
 const COMMIT: &str = "commit-";
-/// Leaves room for the rest of the hidden folder's name within a file system's 255 bytes.
-const MAX_STEM_CHARS: usize = 48;
 const MAX_CLAIM_BYTES: u64 = 1 << 16;
-/// A job whose owner cannot be seen is taken for dead once it has written nothing for this long. A
-/// suspended job, or one whose scheduler is down for the weekend, comes back sooner.
-const FORSAKEN_AFTER: Duration = Duration::from_secs(7 * 86_400);
 
 /// The content of `owner`.
 #[derive(Serialize, Deserialize)]
@@ -41,25 +36,12 @@ pub struct Claim {
 
 pub struct Hidden(pub PathBuf);
 
-/// The start of the names of an output's hidden folders. Its path must be UTF-8.
-pub fn prefix_for(target: &Path) -> Option<String> {
-    let name = target.to_str().and(target.file_name())?.to_str()?;
-    let stem: String = name.chars().take(MAX_STEM_CHARS).collect();
-    let rest = if stem == name {
-        String::new()
-    } else {
-        format!("-{:08x}", crate::hash::murmur3(name.as_bytes()))
-    };
-    Some(format!(".{stem}{rest}{INFIX}"))
-}
-
 impl Hidden {
     /// The hidden folders of all jobs that have this output.
     pub fn all_for(target: &Path) -> Vec<Self> {
         let (Some(parent), Some(prefix)) = (target.parent(), prefix_for(target)) else {
             return Vec::new();
         };
-        let is_id = |id: &str| id.len() == 16 && id.bytes().all(|digit| digit.is_ascii_hexdigit());
         let mut names = list(parent).unwrap_or_default();
         names.retain(|name| {
             name.to_str().and_then(|name| name.strip_prefix(&prefix)).is_some_and(is_id)
@@ -131,9 +113,7 @@ impl Hidden {
     /// some shared file systems each machine has its own.
     pub fn is_dead(&self) -> bool {
         let known = match self.claim().map(|claim| claim.owner) {
-            Some(Owner::Nobody) => Some(true),
-            Some(Owner::Process(process)) => process.has_ended(),
-            Some(Owner::LastingScheduler { .. }) => None,
+            Some(owner) => owner.has_gone(),
             // Release 0.1.0 says nothing of its jobs but by this lock.
             None => File::options()
                 .write(true)

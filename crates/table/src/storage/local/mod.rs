@@ -129,8 +129,8 @@ impl Storage for Local {
         commit::release(place);
     }
 
-    fn result_stamp(&self, target: &Path) -> Option<String> {
-        gathering::stamp_of(target)
+    fn result_stamp(&self, place: &OutputPlace) -> Option<String> {
+        gathering::stamp_of(&place.target)
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use rustix::fs::{Advice, fadvise};
 
 use crate::storage::StorageCall;
-use crate::storage::interface::NewFile;
+use crate::storage::interface::{NewFile, Written};
 
 /// The disk is told to start on each stretch of this size.
 const STRETCH_BYTES: u64 = 4 << 20;
@@ -52,8 +52,9 @@ impl Write for WrittenBehind {
 }
 
 impl NewFile for WrittenBehind {
-    fn finish(self: Box<Self>) -> io::Result<u64> {
+    fn finish(self: Box<Self>) -> io::Result<Written> {
         let Self { file, path, written, .. } = *self;
-        StorageCall::make("sync", path, move || file.sync_data().map(|()| written))
+        StorageCall::make("sync", path, move || file.sync_data())?;
+        Ok(Written { bytes: written, upload: None })
     }
 }

@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use rustix::fs::CWD;
 
 use crate::storage::StorageCall;
-use crate::storage::interface::folder_exists;
-use crate::{Error, ErrorKind, Result};
-
-/// The empty file that says that an output is whole.
-pub const MARKER: &str = "_SUCCESS";
+use crate::storage::interface::SUCCESS;
+use crate::storage::refusals::{
+    cannot_be_made, folder_exists, holds_a_result, holds_a_stray, is_a_file, stray_in_folder,
+};
+use crate::{ErrorKind, Result};
 
 /// The absolute path with links resolved, and those of its parents that do not exist yet.
 pub fn resolve(target: &Path) -> io::Result<(PathBuf, Vec<PathBuf>)> {
@@ -68,8 +68,8 @@ fn names_at(target: &Path) -> Result<Vec<OsString>> {
         }
         Ok(names) => Ok(names),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        Err(_) if target.is_file() => taken("is a file; --output names a folder to make"),
-        Err(error) => Err(failed(target, error)),
+        Err(_) if target.is_file() => Err(is_a_file(target)),
+        Err(error) => Err(cannot_be_made(target, error)),
     }
 }
 
@@ -86,26 +86,19 @@ fn stray_in(path: PathBuf, is_part: fn(&Path) -> bool) -> Option<PathBuf> {
 
 /// Fails unless the output may go to `target`. Says whether an earlier result is there.
 pub fn check_free(target: &Path, overwrite: bool, is_part: fn(&Path) -> bool) -> Result<bool> {
-    let taken = |why: &str| Err(ErrorKind::OutputExists.at(target, why));
     let names = names_at(target)?;
     if names.is_empty() {
         return Ok(false);
     }
-    let mut others = names.iter().filter(|name| *name != MARKER).map(|name| target.join(name));
-    let stray = match names.iter().any(|name| name == MARKER) {
+    let mut others = names.iter().filter(|name| *name != SUCCESS).map(|name| target.join(name));
+    let stray = match names.iter().any(|name| name == SUCCESS) {
         true => others.find_map(|path| stray_in(path, is_part)),
         false => others.clone().find_map(|path| stray_in(path, is_part)).or(others.next()),
     };
-    if let Some(stray) = stray {
-        return taken(&format!(
-            "is not empty, and is not just an earlier Overhand result: it holds {:?}; move that away, or choose another --output",
-            stray.strip_prefix(target).unwrap_or(&stray)
-        ));
-    }
-    if overwrite {
-        Ok(true)
-    } else {
-        taken("holds an earlier result; add --overwrite to replace it")
+    match stray {
+        Some(stray) => Err(holds_a_stray(target, &stray)),
+        None if overwrite => Ok(true),
+        None => Err(holds_a_result(target)),
     }
 }
 
@@ -123,11 +116,7 @@ pub fn check_folder(folder: &Path, overwrite: bool, is_part: fn(&Path) -> bool) 
         return Err(folder_exists(folder));
     }
     match stray_in(folder.to_owned(), is_part) {
-        Some(stray) => {
-            let what =
-                "is no part that Overhand wrote, so its folder is not replaced; move it away";
-            Err(ErrorKind::OutputExists.at(&stray, what))
-        }
+        Some(stray) => Err(stray_in_folder(&stray)),
         None => Ok(true),
     }
 }
@@ -141,8 +130,4 @@ fn is_mount_point(folder: &Path) -> bool {
         }
         _ => device(folder) != folder.parent().and_then(device),
     }
-}
-
-pub fn failed(target: &Path, error: io::Error) -> Error {
-    ErrorKind::Output.at(target, format!("cannot be made: {error}"))
 }

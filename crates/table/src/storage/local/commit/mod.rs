@@ -7,16 +7,16 @@ use std::path::{Path, PathBuf};
 
 use overhand_process::ProcessIdentity;
 
-use super::hidden::{Claim, Hidden, prefix_for};
+use super::hidden::{Claim, Hidden};
 use super::new_file::WrittenBehind;
 use super::renames::{rename, unless_missing};
-use super::target::{
-    check_folder, check_free, check_lake, failed, lies_in, list, refreshed, resolve,
-};
+use super::target::{check_folder, check_free, check_lake, lies_in, list, refreshed, resolve};
 use crate::storage::StorageCall;
+use crate::storage::hidden_name::{prefix_for, with_new_id};
 use crate::storage::interface::{
     AcceptedPart, Commit, Existing, NewFile, OutputPlace, OutputRules, Owner, bad_rows_path,
 };
+use crate::storage::refusals::{cannot_be_made, holds_an_input, note_changed_job};
 use crate::{ErrorKind, Result};
 
 const BAD_ROWS: &str = "bad-rows";
@@ -34,7 +34,7 @@ impl LocalCommit {
         let OutputRules { existing: Existing { overwrite, append }, is_part, inputs, fingerprint } =
             rules;
         let resolved = StorageCall::make("find", target, || resolve(target));
-        let (target, made) = resolved.map_err(|error| failed(target, error))?;
+        let (target, made) = resolved.map_err(|error| cannot_be_made(target, error))?;
         let (Some(parent), Some(prefix)) = (target.parent(), prefix_for(&target)) else {
             return Err(ErrorKind::Output
                 .at(&target, "cannot be an output: it needs a parent, and a UTF-8 path"));
@@ -59,16 +59,12 @@ impl LocalCommit {
             && may_replace()?
             && let Some(input) = inputs.iter().find(|input| lies_in(input, &target))
         {
-            let what = format!(
-                "holds the input {}, which is never overwritten; choose another --output",
-                input.display()
-            );
-            return Err(ErrorKind::OutputExists.at(&target, what));
+            return Err(holds_an_input(&target, input));
         }
-        let folder = parent.join(format!("{prefix}{:016x}", fastrand::u64(..)));
+        let folder = parent.join(with_new_id(&prefix));
         let fingerprint = fingerprint.map(str::to_owned);
         let commit = Self::new(
-            OutputPlace { target, folder, overwrite, append, made, fingerprint },
+            OutputPlace { target, folder, overwrite, append, made, fingerprint, run: 0 },
             0,
             is_part,
         );
@@ -76,7 +72,7 @@ impl LocalCommit {
             commit.hidden.make(&commit.claim(Owner::Process(ProcessIdentity::own())))
         {
             commit.discard();
-            return Err(failed(&commit.place.target, error));
+            return Err(cannot_be_made(&commit.place.target, error));
         }
         Ok(commit)
     }
@@ -94,7 +90,7 @@ impl LocalCommit {
             commit.hidden.take_commit(fence)?;
             commit.hidden.gathering(fence).undo(&attempts, &place.target)
         };
-        take().map_err(|error| failed(&place.target, error))?;
+        take().map_err(|error| cannot_be_made(&place.target, error))?;
         Ok(commit)
     }
 
@@ -140,7 +136,7 @@ impl LocalCommit {
             Ok(_) if path.exists() => fs::remove_file(&path),
             _ => Ok(()),
         });
-        published.map_err(|error| failed(&path, error))
+        published.map_err(|error| cannot_be_made(&path, error))
     }
 }
 
@@ -200,10 +196,7 @@ impl Commit for LocalCommit {
                     self.link_from(&dead);
                 }
             } else if has_parts(&dead.attempts()) {
-                tracing::info!(
-                    target: "overhand::progress",
-                    "an earlier run has left parts, but the inputs or the flags have changed, so the job starts afresh"
-                );
+                note_changed_job();
             }
             dead.clear(&self.place.target);
         }
@@ -219,7 +212,9 @@ impl Commit for LocalCommit {
     }
 
     fn set_owner(&self, owner: Owner) -> Result<()> {
-        self.hidden.set_claim(&self.claim(owner)).map_err(|error| failed(&self.place.target, error))
+        self.hidden
+            .set_claim(&self.claim(owner))
+            .map_err(|error| cannot_be_made(&self.place.target, error))
     }
 
     fn create_bad_rows(&self) -> io::Result<Box<dyn NewFile>> {
@@ -243,7 +238,9 @@ impl Commit for LocalCommit {
     fn commit(&self, parts: &[AcceptedPart], may_publish: &dyn Fn() -> bool) -> Result<()> {
         let OutputPlace { target, overwrite, append, .. } = &self.place;
         let gathering = self.hidden.gathering(self.fence);
-        gathering.gather(&self.attempts(), parts, target).map_err(|error| failed(target, error))?;
+        gathering
+            .gather(&self.attempts(), parts, target)
+            .map_err(|error| cannot_be_made(target, error))?;
         // Something else may have taken the place during the job.
         let is_taken = !append && check_free(target, *overwrite, self.is_part)?;
         let mut folders = Vec::new();
@@ -255,7 +252,7 @@ impl Commit for LocalCommit {
             }
         }
         if !may_publish() {
-            return Err(failed(target, io::Error::other("the commit has been called off")));
+            return Err(cannot_be_made(target, io::Error::other("the commit has been called off")));
         }
         self.publish_bad_rows()?;
         let published = if *append {
@@ -263,7 +260,7 @@ impl Commit for LocalCommit {
         } else {
             gathering.publish(target, is_taken)
         };
-        published.map_err(|error| failed(target, error))
+        published.map_err(|error| cannot_be_made(target, error))
     }
 
     fn discard(&self) {

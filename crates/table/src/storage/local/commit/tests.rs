@@ -1,5 +1,5 @@
 use super::*;
-use crate::storage::local::target::MARKER;
+use crate::storage::interface::SUCCESS;
 
 fn is_part(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "part")
@@ -20,7 +20,7 @@ fn begin(target: &Path, fingerprint: &str) -> Result<LocalCommit> {
 /// Writes an attempt that holds its own name.
 fn write(commit: &LocalCommit, attempt: &str) -> [AcceptedPart; 1] {
     fs::write(commit.attempts().join(attempt), attempt).unwrap();
-    [AcceptedPart { attempt: attempt.to_owned(), name: "0.part".to_owned() }]
+    [AcceptedPart { attempt: attempt.to_owned(), name: "0.part".to_owned(), upload: None }]
 }
 
 fn read(path: PathBuf) -> Option<String> {
@@ -35,7 +35,7 @@ fn only_the_accepted_attempts_appear() {
     write(&commit, "late");
     commit.commit(&write(&commit, "accepted"), &|| true).unwrap();
     commit.discard();
-    assert_eq!(["0.part", MARKER].map(|name| read(target.join(name)).unwrap()), ["accepted", ""]);
+    assert_eq!(["0.part", SUCCESS].map(|name| read(target.join(name)).unwrap()), ["accepted", ""]);
     assert_eq!([&target, &parent.path().join("new")].map(|path| list(path).unwrap().len()), [2, 1]);
 }
 
