@@ -1,20 +1,22 @@
 //! A channel on a hub, as the data path of a comm.
 
 use std::any::Any;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::Waker;
 
 use bytes::Bytes;
 use overhand_comm::session::DataPath;
-use overhand_comm::{Error, Frame, async_trait};
+use overhand_comm::{DeviceMemory, Error, Frame, async_trait};
 use serde::{Deserialize, Serialize};
 
 use crate::channel::Allocate;
 use crate::hub::Hub;
 use crate::limits::{QUARANTINE, SEQUENCE_BITS, WIREUP};
 use crate::profile::Abilities;
-use crate::{Result, UcxError};
+use crate::transports::Access;
+use crate::{Result, UcxError, rdma};
 
 /// What a peer needs to send to a path.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -34,6 +36,7 @@ pub struct UcxPath {
     open: bool,
     /// Once the path is connected, it has a kind of device only if both ends have it.
     abilities: Abilities,
+    device_lanes: Vec<String>,
 }
 
 impl UcxPath {
@@ -42,7 +45,7 @@ impl UcxPath {
         slot: Option<Slot>,
         abilities: Abilities,
     ) -> Self {
-        Self { hub, number, slot, open: true, abilities }
+        Self { hub, number, slot, open: true, abilities, device_lanes: Vec::new() }
     }
 
     /// What the peer passes to its own [`connect`](Self::connect).
@@ -77,14 +80,43 @@ impl UcxPath {
         self.hub.with(|hub| hub.lanes(self.number)).unwrap_or_default().host
     }
 
-    /// Those that carry frames in device memory. There are none unless UCX can use that memory at
-    /// both ends: such frames are then copied to the host first.
+    /// Those that carry frames in device memory. There are none unless both ends have a way from one
+    /// GPU to the other: such frames are then copied to the host first.
     #[doc(hidden)]
     pub fn device_lanes(&self) -> Vec<String> {
-        if self.abilities.device_kind.is_none() {
-            return Vec::new();
+        self.device_lanes.clone()
+    }
+
+    /// Whether UCX can use device memory at both ends of a connected path, so that they must settle
+    /// the way for it.
+    #[doc(hidden)]
+    pub fn joins_devices(&self) -> bool {
+        self.abilities.device_kind.is_some()
+    }
+
+    /// What the peer must try to map, if the path has a lane that needs that. It can block.
+    #[doc(hidden)]
+    pub fn specimen(&self, device: &dyn DeviceMemory) -> Option<Bytes> {
+        let lanes = self.hub.with(|hub| hub.lanes(self.number))?;
+        (!lanes.between_gpus.is_empty()).then(|| device.specimen())?.map(Bytes::from)
+    }
+
+    /// The lanes on which this end could take device frames, given the peer's specimen. It can block.
+    #[doc(hidden)]
+    pub fn lanes_for(&self, device: &dyn DeviceMemory, specimen: Option<&[u8]>) -> Vec<String> {
+        let lanes = self.hub.with(|hub| hub.lanes(self.number)).unwrap_or_default();
+        if device.kind() == "host" {
+            return lanes.host;
         }
-        self.hub.with(|hub| hub.lanes(self.number)).unwrap_or_default().device
+        let maps_peer = specimen.is_some_and(|specimen| device.can_map(specimen));
+        lanes.for_device_frames(Access { maps_peer, has_gpu_direct: rdma::has_gpu_direct() })
+    }
+
+    /// Has device frames go straight to UCX, if both ends have found the same lanes for them.
+    #[doc(hidden)]
+    pub fn settle_device_lanes(&mut self, ours: Vec<String>, theirs: &[String]) {
+        let are_same = BTreeSet::from_iter(&ours) == BTreeSet::from_iter(theirs);
+        self.device_lanes = if are_same { ours } else { Vec::new() };
     }
 
     fn release(&mut self) -> impl Future<Output = Option<Arc<dyn Any + Send + Sync>>> + use<> {
@@ -114,7 +146,7 @@ impl DataPath for UcxPath {
     }
 
     fn reaches(&self, kind: &str) -> bool {
-        self.abilities.device_kind.as_deref() == Some(kind)
+        !self.device_lanes.is_empty() && self.abilities.device_kind.as_deref() == Some(kind)
     }
 
     fn received_bytes(&self) -> u64 {

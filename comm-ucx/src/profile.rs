@@ -55,7 +55,7 @@ pub enum Reach {
 /// What a UCX worker can do with frames. Both ends of a comm must know the other's.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Abilities {
-    /// The type of device memory that it may be given, if any.
+    /// The type of device memory that it can use, if any. Each link must still have a way for that.
     pub device_kind: Option<String>,
     /// Whether it sends large frames by rendezvous: from where they lie, once the peer has a place.
     pub sends_rendezvous: bool,
@@ -221,7 +221,9 @@ fn first_settings(reach: &Reach, hardware: &Hardware) -> Vec<Setting> {
             }
             add_default(&mut settings, "NET_DEVICES", &net_devices.join(","));
             // Not the user's to change: one killed sender would block a shared worker's queue.
-            settings.push(("SHM_DEVICES", NO_DEVICES.to_owned()));
+            // UCX lists `cuda_ipc` here too, which has no such queue, and works between containers.
+            let shared = if has_cuda_ipc(hardware) { "cuda" } else { NO_DEVICES };
+            settings.push(("SHM_DEVICES", shared.to_owned()));
             settings.extend(tcp_settings::defaults());
             unwanted.extend(hardware.without_nvlink.then_some("cuda_ipc"));
         }
@@ -234,6 +236,17 @@ fn first_settings(reach: &Reach, hardware: &Hardware) -> Vec<Setting> {
         add_default(&mut settings, "ACC_DEVICES", NO_DEVICES);
     }
     settings
+}
+
+/// Whether the process has a GPU, and may and can use `cuda_ipc`. It starts a context to look.
+fn has_cuda_ipc(hardware: &Hardware) -> bool {
+    let look =
+        || Context::new(&first_settings(&Reach::Machine, hardware), hardware.device.clone(), false);
+    hardware.device.is_some()
+        && !hardware.without_nvlink
+        && look().is_ok_and(|context| {
+            context.resources.iter().any(|found| found.transport == "cuda_ipc")
+        })
 }
 
 /// Adds a setting, unless the user has a variable for it.

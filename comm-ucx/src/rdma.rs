@@ -26,6 +26,22 @@ pub fn rdma_devices() -> Vec<String> {
     active_names(&ports())
 }
 
+/// Whether RDMA cards can reach GPU memory. UCX looks for the same kernel modules. It can also do so by
+/// dma-buf, which nothing shows from outside, so there the user must say so.
+pub fn has_gpu_direct() -> bool {
+    let setting = std::env::var("UCX_IB_GPU_DIRECT_RDMA").unwrap_or_default().to_ascii_lowercase();
+    let modules = [
+        "/sys/module/nvidia_peermem/version",
+        "/sys/module/nv_peer_mem/version",
+        "/sys/kernel/mm/memory_peers/nv_mem/version",
+    ];
+    match setting.as_str() {
+        "y" | "yes" | "on" | "1" => true,
+        "n" | "no" | "off" | "0" => false,
+        _ => modules.iter().any(|module| Path::new(module).exists()),
+    }
+}
+
 pub fn active_names(ports: &[Port]) -> Vec<String> {
     ports.iter().filter(|port| port.is_active).map(|port| port.name.clone()).collect()
 }

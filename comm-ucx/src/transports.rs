@@ -39,8 +39,30 @@ pub fn resources(printout: &str) -> Vec<Resource> {
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Lanes {
     pub host: Vec<String>,
-    /// For frames that UCX is given in device memory.
-    pub device: Vec<String>,
+    pub between_gpus: Vec<String>,
+}
+
+/// What a process has found out about one link's GPUs.
+#[derive(Clone, Copy)]
+pub struct Access {
+    /// It has mapped some memory of the peer's GPU.
+    pub maps_peer: bool,
+    /// Its RDMA cards can read and write GPU memory.
+    pub has_gpu_direct: bool,
+}
+
+impl Lanes {
+    /// Those that copy straight from one GPU to the other, if any do. On all others UCX would move a
+    /// device frame 8 KiB at a time, and wait for the GPU after each.
+    pub fn for_device_frames(self, access: Access) -> Vec<String> {
+        if access.maps_peer && !self.between_gpus.is_empty() {
+            self.between_gpus
+        } else if access.has_gpu_direct && self.host.iter().all(|lane| is_rdma(lane)) {
+            self.host
+        } else {
+            Vec::new()
+        }
+    }
 }
 
 /// Reads an endpoint's lines such as `#  lane[0]:  2:sysv/memory.0 md[2] -> md[2]/sysv am am_bw#0`.
@@ -53,13 +75,11 @@ pub fn lanes(printout: &str) -> Lanes {
         let carries_data =
             words.any(|word| ["am", "rma", "tag"].iter().any(|usage| word.starts_with(usage)));
         let Some(transport) = transport.filter(|_| carries_data) else { continue };
-        let list = if is_between_gpus(transport) { &mut lanes.device } else { &mut lanes.host };
+        let list =
+            if is_between_gpus(transport) { &mut lanes.between_gpus } else { &mut lanes.host };
         if !list.iter().any(|listed| listed == transport) {
             list.push(transport.to_owned());
         }
-    }
-    if lanes.device.is_empty() {
-        lanes.device.clone_from(&lanes.host);
     }
     lanes
 }
@@ -75,16 +95,34 @@ mod tests {
 
     #[test]
     fn only_lanes_that_carry_data_are_named() {
-        let Lanes { host, device } = lanes(RDMA);
-        assert_eq!([host, device], [["rc_mlx5"], ["rc_mlx5"]]);
+        let Lanes { host, between_gpus } = lanes(RDMA);
+        assert_eq!((host, between_gpus.len()), (vec!["rc_mlx5".to_owned()], 0));
     }
 
     #[test]
     fn a_lane_between_gpus_is_not_one_of_host_frames() {
         for transport in ["cuda_ipc", "rocm_ipc"] {
             let line = format!("#  lane[3]:  9:{transport}/cuda.0 md[6] -> md[6]/x rma_bw#2\n");
-            let Lanes { host, device } = lanes(&format!("{RDMA}{line}"));
-            assert_eq!([host, device], [["rc_mlx5"], [transport]]);
+            let Lanes { host, between_gpus } = lanes(&format!("{RDMA}{line}"));
+            assert_eq!([host, between_gpus], [["rc_mlx5"], [transport]]);
+        }
+    }
+
+    #[test]
+    fn device_frames_go_straight_only_by_ipc_that_works_or_by_gpu_direct() {
+        let shared = "#  lane[0]:  2:sysv/memory.0 md[2] -> md[2]/sysv am am_bw#0\n";
+        let ipc = "#  lane[3]:  9:cuda_ipc/cuda.0 md[6] -> md[6]/cuda_ipc rma_bw#2\n";
+        for (printout, maps_peer, has_gpu_direct, due) in [
+            (shared.to_owned(), true, true, ""),
+            (format!("{shared}{ipc}"), true, false, "cuda_ipc"),
+            (format!("{shared}{ipc}"), false, true, ""),
+            (RDMA.to_owned(), true, false, ""),
+            (RDMA.to_owned(), false, true, "rc_mlx5"),
+            (format!("{RDMA}{ipc}"), true, true, "cuda_ipc"),
+            (format!("{RDMA}{ipc}"), false, true, "rc_mlx5"),
+        ] {
+            let found = lanes(&printout).for_device_frames(Access { maps_peer, has_gpu_direct });
+            assert_eq!(found.join("+"), due, "{printout} {maps_peer} {has_gpu_direct}");
         }
     }
 }

@@ -90,7 +90,7 @@ template <auto kernel, typename... Words> static Kernel describe(const char* nam
 
 const Kernel* find_kernel(const char* name) {
 #define KERNEL(function) describe<function>(#function, function)
-    static const Kernel kernels[] = {KERNEL(hash), KERNEL(histogram), KERNEL(prefix_sum), KERNEL(fill), KERNEL(scatter)};
+    static const Kernel kernels[] = {KERNEL(hash), KERNEL(histogram), KERNEL(prefix_sum), KERNEL(fill), KERNEL(scatter), KERNEL(copy)};
     for (const Kernel& kernel : kernels) {
         if (!strcmp(kernel.name, name)) return &kernel;
     }
@@ -121,7 +121,7 @@ void run_kernel(const Kernel& kernel, unsigned blocks, unsigned threads, const u
     fibers.resize(threads);
     for (blockIdx.x = blocks; blockIdx.x--;) {
         // Threads that never meet need no fibers, which take most of the time.
-        if (!strcmp(kernel.name, "hash") || !strcmp(kernel.name, "fill")) {
+        if (!strcmp(kernel.name, "hash") || !strcmp(kernel.name, "fill") || !strcmp(kernel.name, "copy")) {
             for (threadIdx.x = 0; threadIdx.x < threads; threadIdx.x++) kernel.call(parameters);
             continue;
         }

@@ -3,9 +3,11 @@
 //   DOUBLE_DEVICES  how many GPUs there are (1)
 //   DOUBLE_MIG      the index of one that is divided into two MIG instances
 //   DOUBLE_MEMORY   the bytes of each (8 GiB)
-//   DOUBLE_FAIL     two allocations in this many fail
+//   DOUBLE_FREE     the bytes that others have left of it, once the worker has checked its kernels
+//   DOUBLE_DIES     a kernel: the first process to start it a third time is killed. It needs DOUBLE_LOG
 //   DOUBLE_WRONG    the scatter kernel gets one bit wrong
 //   DOUBLE_LOG      a file that gets the process and the UUID of every context that is made
+//   DOUBLE_COUNTS   a folder that gets a file of `Counts` for each process with a context
 #pragma once
 
 #include <cstdint>
@@ -32,6 +34,14 @@ inline std::string uuid(int device, int instance) {
     fprintf(stderr, "the CUDA double was misused: %s\n", what);
     abort();
 }
+
+// What a process has asked of the driver. The file outlasts even a killed one.
+struct Counts {
+    uint64_t allocations, mappings, streams, syncs;
+    uint64_t uploaded_bytes, downloaded_bytes;
+    // Those of both that were not in pinned memory.
+    uint64_t pageable_bytes;
+};
 
 // Where device memory really lies. It aborts unless the range is inside one allocation.
 void* backing(uint64_t address, uint64_t len);

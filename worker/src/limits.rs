@@ -52,3 +52,8 @@ pub const MAX_SLOW_CALLS: usize = 4;
 pub const MIN_INTERPRETER_BYTES: u64 = 1 << 30;
 /// It remembers this many functions.
 pub const PYTHON_FUNCTION_SLOTS: usize = 64;
+/// A table in GPU memory is cut this much at a time. With less, the two waits for each batch would
+/// take longer than its kernels.
+pub const DEVICE_BATCH_BYTES: usize = 256 << 20;
+/// Half of what a message may have. A larger result on a GPU is fetched in parts, by way of the host.
+pub const MAX_DEVICE_FETCH_BYTES: usize = 8 << 30;

@@ -46,6 +46,18 @@ pub trait DeviceMemory: Send + Sync + 'static {
 
     /// Starts a copy between buffers of one length.
     fn upload(&self, from: Bytes, to: DeviceBuffer) -> Copying<()>;
+
+    /// Names some of its memory, so that another process can try to map it. It may wait for the device.
+    #[doc(hidden)]
+    fn specimen(&self) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// Whether it can read from the device that has given a specimen. It may wait for the device.
+    #[doc(hidden)]
+    fn can_map(&self, _specimen: &[u8]) -> bool {
+        false
+    }
 }
 
 /// A reference-counted range of device memory. No copy or kernel may be under way on one that

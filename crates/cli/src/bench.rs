@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use overhand_client::bench::{self, Exchange, Probe, Run};
 use overhand_client::{Client, Engine, Error, code};
+use overhand_comm::CommInfo;
 use overhand_process::{format_bytes, parse_bytes};
 use serde_json::{Value, json};
 
@@ -66,7 +67,7 @@ pub struct Parts {
     /// The parts of the result [default: --in-parts]
     #[arg(long, alias = "out-parts", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1 << 18))]
     partitions: Option<u32>,
-    /// What partitions the rows and holds the shards
+    /// What holds the parts, partitions the rows and holds the shards
     #[arg(long, default_value = "cpu", value_parser = ["cpu", "gpu"])]
     engine: String,
     #[command(flatten)]
@@ -192,7 +193,7 @@ impl Bench {
                 pair.to.clone(),
                 format_bytes(pair.bytes_sent),
                 speeds.unwrap_or("-".to_owned()),
-                pair.transport.clone(),
+                format!("{}{}", pair.transport, if pair.pinned { CommInfo::PINNED } else { "" }),
             ]
         });
         let heads =
@@ -275,7 +276,18 @@ async fn exchange(
         frac_match,
         engine,
     };
-    let runs = parts.common.repeat(async || bench::exchange(client, &shape).await).await?;
+    let once = async || {
+        let (run, left) = bench::exchange_and_describe(client, &shape).await?;
+        facts["checksum"] = format!("{:08x}", left.checksum).into();
+        if engine == Engine::Gpu {
+            let cpu_batches: u64 = run.traffic.cpu_batches.values().sum();
+            facts["gpu_batches"] = run.traffic.gpu_batches.into();
+            facts["cpu_batches"] = cpu_batches.into();
+            facts["parts_on_gpu"] = left.on_gpu.into();
+        }
+        Ok(run)
+    };
+    let runs = parts.common.repeat(once).await?;
     let transports =
         std::collections::BTreeSet::from_iter(runs.iter().flat_map(|run| &run.traffic.transports));
     if let Some(first) = transports.first() {

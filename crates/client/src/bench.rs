@@ -24,6 +24,15 @@ pub struct Run {
     pub traffic: Traffic,
 }
 
+/// What an exchange has left in the workers' memory.
+#[doc(hidden)]
+pub struct Parts {
+    /// Of all their bytes, in order.
+    pub checksum: u32,
+    /// How many of them were in GPU memory.
+    pub on_gpu: usize,
+}
+
 /// The shape of a shuffle or a merge.
 pub struct Exchange {
     /// The parts of each input.
@@ -50,21 +59,28 @@ pub fn noise(len: usize) -> Bytes {
 
 /// From parts in the workers' memory to partitions there.
 pub async fn exchange(client: &Client, shape: &Exchange) -> Result<Run> {
+    Ok(exchange_and_describe(client, shape).await?.0)
+}
+
+#[doc(hidden)]
+pub async fn exchange_and_describe(client: &Client, shape: &Exchange) -> Result<(Run, Parts)> {
     let planned =
         synthetic::plan(shape.in_parts, shape.part_bytes, shape.out_parts, shape.frac_match);
     let (mut planned, recipes) = planned.map_err(table_failure)?;
     let mut graph = Builder::default();
     planned.plan.engine = shape.engine;
-    let recipes = recipes.iter().map(encode).collect::<Result<Vec<_>, _>>()?;
-    let mut kept = |name, args: &Bytes, deps| {
-        graph.add(&Function::new(name, args.clone()), deps, Role::Anywhere, Keep::Result)
+    let mut kept = |name, args, deps| {
+        graph.add(&Function::new(name, args), deps, Role::Anywhere, Keep::Result)
     };
-    let made = Vec::from_iter(recipes.iter().map(|recipe| kept(MAKE, recipe, Vec::new())));
-    let due = Vec::from_iter(
-        recipes.iter().zip(&made).map(|(recipe, made)| kept(DUE, recipe, vec![*made])),
-    );
+    let (mut made, mut due) = (Vec::new(), Vec::new());
+    for recipe in &recipes {
+        made.push(kept(MAKE, encode(&(recipe, shape.engine))?, Vec::new()));
+    }
+    for (recipe, made) in recipes.iter().zip(&made) {
+        due.push(kept(DUE, encode(recipe)?, vec![*made]));
+    }
     // The clock starts with this task, which every split waits for.
-    let gate = kept(NOTHING, &Bytes::new(), due.clone());
+    let gate = kept(NOTHING, Bytes::new(), due.clone());
     let inputs = |piece: PieceId| vec![made[piece.index()], gate];
     let keep = Function::new(KEEP, Bytes::new());
     graph.add_splits(&planned, inputs)?;
@@ -85,11 +101,15 @@ pub async fn exchange(client: &Client, shape: &Exchange) -> Result<Run> {
     let checks = (0u32..)
         .zip(&parts)
         .map(|(index, part)| Task::new(CHECK, &(width, index, shape.out_parts)).input(part));
-    let found =
-        client.gather::<Digest>(&client.submit_graph(Graph::of_kept(checks)).await?).await?;
-    let verified =
-        found.into_iter().sum::<Digest>() == client.gather::<Digest>(&due).await?.into_iter().sum();
-    Ok(Run { time, verified, traffic: job.finish().await?.traffic })
+    let checks = client.submit_graph(Graph::of_kept(checks)).await?;
+    let found = client.gather::<(Digest, u32, bool)>(&checks).await?;
+    let due: Digest = client.gather::<Digest>(&due).await?.into_iter().sum();
+    let verified = due == found.iter().map(|(digest, ..)| *digest).sum();
+    let checksums =
+        Vec::from_iter(found.iter().flat_map(|(_, checksum, _)| checksum.to_le_bytes()));
+    let on_gpu = found.iter().filter(|(.., was_on_gpu)| *was_on_gpu).count();
+    let parts = Parts { checksum: crc32fast::hash(&checksums), on_gpu };
+    Ok((Run { time, verified, traffic: job.finish().await?.traffic }, parts))
 }
 
 /// From the client to every worker.

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use overhand_comm::encode;
 use overhand_job::deadline::{DEFAULT_IO_TIMEOUT, with_deadline};
 use overhand_job::request::table_failure;
+use overhand_protocol::device_dataset::{self, DeviceStep};
 use overhand_table::{DatasetStep, Described, Piece, Planned, Staging, Work};
 
 use crate::{Client, Error, Graph, Node, Output, Remote, Result, Task, code};
@@ -52,14 +53,7 @@ impl<'a> Steps<'a> {
     }
 
     fn shuffle(mut self, Planned { plan, pieces, .. }: &Planned) -> Result<Graph> {
-        if pieces.len() * plan.partitions() as usize > MAX_PICKS {
-            let what = format!(
-                "{} pieces are too many for a dataset of {} partitions; give the job an output, or fewer partitions",
-                pieces.len(),
-                plan.partitions()
-            );
-            return Err(Error::new(code::TOO_LARGE, what));
-        }
+        check_picks(pieces.len(), plan.partitions())?;
         let mut bounds = Vec::new();
         if plan.needs_bounds() {
             let samples = pieces.iter().map(|piece| {
@@ -81,6 +75,16 @@ impl<'a> Steps<'a> {
         }
         Ok(self.graph)
     }
+}
+
+fn check_picks(pieces: usize, partitions: u32) -> Result<()> {
+    if pieces * partitions as usize > MAX_PICKS {
+        let what = format!(
+            "{pieces} pieces are too many for a dataset of {partitions} partitions; give the job an output, or fewer partitions"
+        );
+        return Err(Error::new(code::TOO_LARGE, what));
+    }
+    Ok(())
 }
 
 /// Plans on a thread that may wait for the disk.
@@ -125,6 +129,29 @@ impl Client {
             .second_of_buffers(self.describe(&partitions).await?)
             .map_err(table_failure)?;
         self.submit_graph(Steps::new(&second, &[Some(partitions)])?.shuffle(&second)?).await
+    }
+
+    /// Starts to shuffle the `inputs` of a device dataset.
+    pub async fn shuffle_on_gpus(
+        &self,
+        inputs: &[Remote],
+        keys: Vec<String>,
+        partitions: u32,
+    ) -> Result<Vec<Remote>> {
+        check_picks(inputs.len(), partitions)?;
+        let task = |step| Task::new(device_dataset::FUNCTION, &step);
+        let split = task(DeviceStep::Split { keys, partitions });
+        let mut graph = Graph::new();
+        let splits =
+            Vec::from_iter(inputs.iter().map(|input| graph.add(split.clone().input(input))));
+        for partition in 0..partitions {
+            let pick = task(DeviceStep::Pick(partition));
+            let picks =
+                Vec::from_iter(splits.iter().map(|split| graph.add(pick.clone().input(*split))));
+            let assembled = graph.add(task(DeviceStep::Assemble).inputs(picks));
+            graph.keep(assembled);
+        }
+        self.submit_graph(graph).await
     }
 
     /// Writes each partition as a part, and gives the rows. Dropping the future leaves no output.

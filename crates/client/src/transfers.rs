@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use overhand_comm::CommInfo;
 use overhand_protocol::WorkerId;
 use overhand_protocol::client::{Answer, Question};
 use overhand_protocol::overview::{Link, Overview};
@@ -34,6 +35,8 @@ pub struct Transfer {
     pub transport: String,
     /// UCX's lanes.
     pub lanes: Vec<String>,
+    /// Whether that one was in GPU memory, and went by way of pinned host memory.
+    pub pinned: bool,
 }
 
 impl Client {
@@ -92,10 +95,10 @@ impl Client {
         for (own, entry) in
             logs.into_iter().flat_map(|(own, log)| log.into_iter().map(move |entry| (own, entry)))
         {
-            let (sent, mut path) = (
-                pairs.entry((own, entry.peer)).or_default(),
-                entry.sent_over.split(['/', '+']).map(str::to_owned),
-            );
+            let sent = pairs.entry((own, entry.peer)).or_default();
+            sent.pinned = entry.sent_over.ends_with(CommInfo::PINNED);
+            let path = entry.sent_over.trim_end_matches(CommInfo::PINNED);
+            let mut path = path.split(['/', '+']).map(str::to_owned);
             (sent.bytes_sent, sent.transport, sent.lanes) =
                 (entry.sent_bytes, path.next().unwrap_or_default(), path.collect());
             let received = pairs.entry((entry.peer, own)).or_default();

@@ -75,6 +75,10 @@ pub struct CommInfo {
 }
 
 impl CommInfo {
+    /// Ends the path of device frames that go by way of the host.
+    #[doc(hidden)]
+    pub const PINNED: &str = "+pinned";
+
     /// The description of a comm that has no lanes and did not fall back.
     pub fn new(transport: &str, local: Address, peer: Address, peer_role: Role) -> Self {
         let transport = transport.to_owned();
@@ -103,9 +107,10 @@ impl CommInfo {
     /// The [`path`](Self::path) of device frames, or that of host frames.
     #[doc(hidden)]
     pub fn path_of(&self, on_device: bool) -> String {
+        let staging = if on_device && self.device_lanes.is_empty() { Self::PINNED } else { "" };
         match self.lanes_of(on_device) {
-            [] => self.transport.clone(),
-            lanes => format!("{}/{}", self.transport, lanes.join("+")),
+            [] => format!("{}{staging}", self.transport),
+            lanes => format!("{}/{}{staging}", self.transport, lanes.join("+")),
         }
     }
 }

@@ -2,7 +2,10 @@
 //
 // `hash` runs once for each key. `histogram` counts each tile's rows, or a string column's bytes, by
 // partition, and `prefix_sum` turns the counts into each tile's start within each partition. Once the
-// host has laid the shards out, `fill` writes their heads and `scatter` their values.
+// host has laid the shards out, `fill` writes their heads and `scatter` their values. Shared memory holds
+// the counts of only so many partitions, so `histogram` and `scatter` take a window of them at a time.
+//
+// `copy` joins shards, or any other stretches of memory.
 //
 // Every parameter has 64 bits, and memory is reached only through `at`.
 
@@ -21,12 +24,12 @@ template <typename T> __device__ __forceinline__ T& at(u64 address, u64 index) {
 // `limits.rs` has the same numbers.
 constexpr u32 THREADS = 256;
 constexpr u32 TILE = 2048;
-constexpr u32 MAX_PARTITIONS = 1024;
+constexpr u32 WINDOW = 1024;
 
 constexpr u32 WARPS = THREADS / 32;
 constexpr u32 EACH = TILE / THREADS;
 constexpr u32 ALL_LANES = 0xffffffff;
-// The partition of a place past the last row.
+// The partition of a row outside the window, or of a place past the last row.
 constexpr u32 NONE = 0xffff;
 
 // `key.rs` and `split.rs` have the same lists.
@@ -141,28 +144,37 @@ extern "C" __global__ void hash(u64 hashes, u64 rows, u64 is_first, u64 form, u6
     at<u32>(hashes, row) = is_first ? own : 31 * at<u32>(hashes, row) + own;
 }
 
-// A partition is its own bucket, so a sort passes partitions in place of hashes.
-__device__ __forceinline__ u32 bucket(u64 hashes, u64 row, u32 partitions) {
-    return (at<u32>(hashes, row) & 0x7fffffff) % partitions;
-}
+// Some consecutive partitions, which the kernels number from 0.
+struct Window {
+    u32 partitions, first, width;
+
+    __device__ __forceinline__ Window(u64 partitions, u64 first)
+        : partitions(u32(partitions)), first(u32(first)), width(partitions < WINDOW ? u32(partitions) : WINDOW) {}
+
+    // A partition is its own bucket, so a sort passes partitions in place of hashes.
+    __device__ __forceinline__ u32 bucket(u64 hashes, u64 row) const {
+        u32 own = (at<u32>(hashes, row) & 0x7fffffff) % partitions - first;
+        return own < width ? own : NONE;
+    }
+};
 
 __device__ __forceinline__ u32 length_at(u64 offsets, u64 row) {
     return u32(at<u64>(offsets, row + 1) - at<u64>(offsets, row));
 }
 
 // Writes `counts[partition][tile]`: the rows, or with `offsets` their bytes.
-extern "C" __global__ void histogram(u64 hashes, u64 rows, u64 partitions, u64 offsets, u64 counts) {
-    __shared__ u32 sums[MAX_PARTITIONS];
-    for (u32 partition = threadIdx.x; partition < partitions; partition += THREADS) sums[partition] = 0;
+extern "C" __global__ void histogram(u64 hashes, u64 rows, u64 partitions, u64 offsets, u64 counts, u64 first) {
+    __shared__ u32 sums[WINDOW];
+    Window window(partitions, first);
+    for (u32 partition = threadIdx.x; partition < window.width; partition += THREADS) sums[partition] = 0;
     __syncthreads();
     for (u32 turn = 0; turn < EACH; turn++) {
         u64 row = u64(blockIdx.x) * TILE + turn * THREADS + threadIdx.x;
-        if (row < rows) {
-            atomicAdd(&sums[bucket(hashes, row, partitions)], offsets ? length_at(offsets, row) : 1);
-        }
+        u32 partition = row < rows ? window.bucket(hashes, row) : NONE;
+        if (partition != NONE) atomicAdd(&sums[partition], offsets ? length_at(offsets, row) : 1);
     }
     __syncthreads();
-    for (u32 partition = threadIdx.x; partition < partitions; partition += THREADS) {
+    for (u32 partition = threadIdx.x; partition < window.width; partition += THREADS) {
         at<u32>(counts, u64(partition) * gridDim.x + blockIdx.x) = sums[partition];
     }
 }
@@ -215,21 +227,25 @@ struct Tile {
     u64 scratch[TILE];
     u16 row_at[TILE];
     u16 partition_at[TILE];
-    u16 first_place[MAX_PARTITIONS];
+    u16 first_place[WINDOW];
 };
 
 // A thread's own places. Neighbouring threads have neighbouring ones, so their writes coalesce.
 struct Places {
     u64 first_row;
     u32 rows;
+    // How many of the tile's rows are in the window.
+    u32 count;
     u32 row[EACH];
     u32 partition[EACH];
     // The row's position in its shard.
     u32 rank[EACH];
 };
 
-// A counting sort, which is stable: each warp ranks its own run of rows, 32 at a time.
-__device__ __forceinline__ void sort_tile(Tile& tile, u64 hashes, u64 first_row, u32 rows, u32 partitions) {
+// A counting sort, which is stable: each warp ranks its own run of rows, 32 at a time. It gives the
+// number of places.
+__device__ __forceinline__ u32 sort_tile(Tile& tile, u64 hashes, u64 first_row, u32 rows, Window window) {
+    u32 partitions = window.width;
     u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32, own_row = warp * 32 * EACH + lane;
     u16* counts = reinterpret_cast<u16*>(tile.scratch);
     u16* own_counts = counts + warp * partitions;
@@ -238,7 +254,7 @@ __device__ __forceinline__ void sort_tile(Tile& tile, u64 hashes, u64 first_row,
 #pragma unroll
     for (u32 turn = 0; turn < EACH; turn++) {
         u32 row = own_row + turn * 32;
-        partition[turn] = row < rows ? bucket(hashes, first_row + row, partitions) : NONE;
+        partition[turn] = row < rows ? window.bucket(hashes, first_row + row) : NONE;
     }
     __syncthreads();
 #pragma unroll
@@ -272,6 +288,7 @@ __device__ __forceinline__ void sort_tile(Tile& tile, u64 hashes, u64 first_row,
         tile.partition_at[place] = partition[turn];
     }
     __syncthreads();
+    return total;
 }
 
 // Values are read in row order and written in place order. A wide one takes several `units`.
@@ -330,7 +347,7 @@ __device__ __forceinline__ void move_data(Tile& tile, const Places& own, u64 val
     u32 first = threadIdx.x * EACH, len[EACH], sum = 0, total;
 #pragma unroll
     for (u32 turn = 0; turn < EACH; turn++) {
-        bool is_row = first + turn < own.rows;
+        bool is_row = first + turn < own.count;
         len[turn] = is_row ? length_at(offsets, own.first_row + tile.row_at[first + turn]) : 0;
         sum += len[turn];
     }
@@ -342,8 +359,8 @@ __device__ __forceinline__ void move_data(Tile& tile, const Places& own, u64 val
     }
     if (threadIdx.x == 0) bytes_before[TILE] = total;
     __syncthreads();
-    u32 mean = total / own.rows, lanes = mean > 64 ? 32 : mean > 16 ? 8 : mean > 4 ? 4 : 1;
-    for (u32 place = threadIdx.x / lanes; place < own.rows; place += THREADS / lanes) {
+    u32 mean = total / own.count, lanes = mean > 64 ? 32 : mean > 16 ? 8 : mean > 4 ? 4 : 1;
+    for (u32 place = threadIdx.x / lanes; place < own.count; place += THREADS / lanes) {
         u32 partition = tile.partition_at[place], bytes = bytes_before[place + 1] - bytes_before[place];
         u64 from = at<u64>(offsets, own.first_row + tile.row_at[place]);
         u64 to = at<u64>(targets, partition) + at<u32>(starts, u64(partition) * gridDim.x + blockIdx.x) +
@@ -357,18 +374,20 @@ __device__ __forceinline__ void move_data(Tile& tile, const Places& own, u64 val
 // A section is four words: its kind, its width (for data, the address of its starts), its values and
 // its offsets. `targets[section][partition]` is where it begins in each shard.
 extern "C" __global__ void __launch_bounds__(THREADS)
-    scatter(u64 hashes, u64 rows, u64 partitions, u64 starts, u64 sections, u64 count, u64 targets) {
+    scatter(u64 hashes, u64 rows, u64 partitions, u64 starts, u64 sections, u64 count, u64 targets, u64 first) {
     __shared__ Tile tile;
     Places own;
     own.first_row = u64(blockIdx.x) * TILE;
     own.rows = rows - own.first_row < TILE ? u32(rows - own.first_row) : TILE;
-    sort_tile(tile, hashes, own.first_row, own.rows, partitions);
+    own.count = sort_tile(tile, hashes, own.first_row, own.rows, Window(partitions, first));
+    if (own.count == 0) return;
+    targets += 8 * first;
 #pragma unroll
     for (u32 turn = 0; turn < EACH; turn++) {
         u32 place = turn * THREADS + threadIdx.x;
         own.partition[turn] = NONE;
         own.row[turn] = own.rank[turn] = 0;
-        if (place >= own.rows) continue;
+        if (place >= own.count) continue;
         u32 partition = own.partition[turn] = tile.partition_at[place];
         own.row[turn] = tile.row_at[place];
         own.rank[turn] = at<u32>(starts, u64(partition) * gridDim.x + blockIdx.x) + place -
@@ -386,4 +405,30 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         else if (width % 2 == 0) move_fixed<u16>(tile, own, values, width / 2, targets);
         else move_fixed<u8>(tile, own, values, width, targets);
     }
+}
+
+template <typename T> __device__ __forceinline__ void copy_as(u64 from, u64 to, u32 len) {
+    u32 units = len / sizeof(T);
+    // All loads come first: the compiler would not start one before an earlier store has ended.
+    for (u32 first = threadIdx.x; first < units; first += TILE) {
+        T loaded[EACH];
+#pragma unroll
+        for (u32 turn = 0; turn < EACH; turn++) {
+            loaded[turn] = first + turn * THREADS < units ? at<T>(from, first + turn * THREADS) : 0;
+        }
+#pragma unroll
+        for (u32 turn = 0; turn < EACH; turn++) {
+            if (first + turn * THREADS < units) at<T>(to, first + turn * THREADS) = loaded[turn];
+        }
+    }
+}
+
+// Each block takes three words: where to read, where to write, and how many bytes.
+extern "C" __global__ void copy(u64 copies) {
+    u64 own = 3 * u64(blockIdx.x), from = at<u64>(copies, own), to = at<u64>(copies, own + 1);
+    u32 len = u32(at<u64>(copies, own + 2)), all = u32(from | to) | len;
+    if (all % 8 == 0) copy_as<u64>(from, to, len);
+    else if (all % 4 == 0) copy_as<u32>(from, to, len);
+    else if (all % 2 == 0) copy_as<u16>(from, to, len);
+    else copy_as<u8>(from, to, len);
 }

@@ -8,13 +8,14 @@ use arrow_buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow_data::ArrayData;
 use arrow_schema::{DataType, TimeUnit};
 use fastrand::Rng;
-use overhand_buffer::DeviceError;
+use overhand_buffer::{DeviceError, Frame};
 use overhand_table::{Route, Routed};
 
-use crate::limits::TILE_ROWS;
-use crate::split::Resident;
+use crate::limits::{SELF_CHECK_BYTES, TILE_ROWS};
+use crate::resident::Resident;
+use crate::split::split;
 use crate::work::{FULL, Work};
-use crate::{Gpu, MemoryLimit, Result};
+use crate::{Assembly, Gpu, MemoryLimit, Result};
 
 /// A seeded table with a column of each form that the kernels know, all of which can be keys.
 pub fn sample(seed: u64, rows: usize) -> RecordBatch {
@@ -85,7 +86,41 @@ pub fn compare(gpu: &Arc<Gpu>, routed: Routed, group_of: &[u32]) -> Result<()> {
         let frame = futures_lite::future::block_on(found.frame.to_host())?;
         same &= (found.group, &found.shards, frame) == (due.group, &due.shards, due.frame);
     }
-    same.then_some(())
+    verdict(same)
+}
+
+/// Joins seeded stretches of every alignment on the GPU, and fails unless every byte is right.
+#[doc(hidden)]
+pub fn compare_assembly(gpu: &Arc<Gpu>, seed: u64) -> Result<()> {
+    const SOURCE_BYTES: usize = 300_000;
+    let random = &mut Rng::with_seed(seed);
+    let source = Vec::from_iter((0..SOURCE_BYTES).map(|_| random.u8(..)));
+    let mut stretches = Vec::new();
+    for grain in [8, 4, 2, 1] {
+        for most in [0, 100, SOURCE_BYTES] {
+            let len = random.usize(most / 2..=most) / grain * grain;
+            let start = random.usize(..=SOURCE_BYTES - len) / grain * grain;
+            stretches.push(start..start + len);
+        }
+    }
+    let due =
+        Vec::from_iter(stretches.iter().flat_map(|stretch| &source[stretch.clone()]).copied());
+
+    let mut uploading = Assembly::new(gpu, SOURCE_BYTES, 0)?;
+    uploading.place(&source.into(), 0..SOURCE_BYTES, 0)?;
+    let source = Frame::Device(uploading.finish()?);
+    let mut assembly = Assembly::new(gpu, due.len(), stretches.len())?;
+    let mut end = 0;
+    for stretch in stretches {
+        assembly.place(&source, stretch.clone(), end)?;
+        end += stretch.len();
+    }
+    verdict(futures_lite::future::block_on(assembly.finish()?.to_host())? == due)
+}
+
+fn verdict(is_same: bool) -> Result<()> {
+    is_same
+        .then_some(())
         .ok_or(DeviceError("the GPU's kernels differ from the CPU on a sample".to_owned()))
 }
 
@@ -98,9 +133,11 @@ impl Gpu {
             return verdict.clone();
         }
         // A small limit is no fault of the kernels, so the sample has a pool of its own.
-        let (roomy, batch) = (Self::open(MemoryLimit::Share(1.0))?, sample(0, TILE_ROWS + 100));
+        let roomy = Self::open_as_guest(Some(MemoryLimit::Bytes(SELF_CHECK_BYTES)))?;
+        let batch = sample(0, TILE_ROWS + 100);
         let route = Route::Keys(batch.columns().to_vec());
-        match compare(&roomy, Routed { batch, route }, &[0, 1, 0, 2, 1]) {
+        let compared = compare(&roomy, Routed { batch, route }, &[0, 1, 0, 2, 1]);
+        match compared.and_then(|()| compare_assembly(&roomy, 0)) {
             Err(error) if error.0 == FULL => Err(error),
             outcome => verdict.insert(outcome).clone(),
         }
@@ -114,7 +151,7 @@ pub fn time(gpu: &Arc<Gpu>, routed: &Routed, partitions: usize) -> Result<[Durat
     holder.finish()?;
     for _ in 0..5 {
         let (mut work, started) = (Work::new(gpu)?, Instant::now());
-        let parcels = resident.split(&mut work, &vec![0; partitions])?;
+        let parcels = split(&mut work, &resident, &vec![0; partitions])?;
         best[0] = best[0].min(started.elapsed());
         for parcel in parcels {
             let (target, started) = (work.allocate(parcel.frame.len())?, Instant::now());

@@ -1,13 +1,15 @@
 //! A thread with a stream, which owns the buffers of each copy until the copy has ended.
 
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 use bytes::Bytes;
 use futures_channel::oneshot;
 use overhand_buffer::{BufferMut, Copying, DeviceBuffer, DeviceError};
 
 use crate::Result;
-use crate::driver::{Context, Stream};
+use crate::copy_stream::CopyStream;
+use crate::driver::Context;
+use crate::pinned::Pinned;
 
 enum Order {
     Download(DeviceBuffer, BufferMut, oneshot::Sender<Result<BufferMut>>),
@@ -18,14 +20,16 @@ enum Order {
 pub struct Copier(mpsc::Sender<Order>);
 
 impl Copier {
-    pub fn start(context: Context) -> Result<Self> {
-        let (stream, (sender, orders)) = (context.stream()?, mpsc::channel::<Order>());
+    pub fn start(context: Context, pinned: Arc<Pinned>) -> Result<Self> {
+        let mut stream = CopyStream::new(context)?;
+        let (sender, orders) = mpsc::channel::<Order>();
         let copy = move || {
             while let Ok(first) = orders.recv() {
                 let mut batch = Vec::from_iter([first].into_iter().chain(orders.try_iter()));
                 // SAFETY: the orders are left alone until the stream is synchronised.
-                let begun = batch.iter_mut().map(|order| unsafe { order.begin(&stream) });
-                let (begun, ended) = (Vec::from_iter(begun), stream.synchronize());
+                let begun =
+                    batch.iter_mut().map(|order| unsafe { order.begin(&mut stream, &pinned) });
+                let (begun, ended) = (Vec::from_iter(begun), stream.finish());
                 for (order, begun) in batch.into_iter().zip(begun) {
                     order.answer(begun.and(ended.clone()));
                 }
@@ -59,16 +63,18 @@ impl Copier {
 impl Order {
     /// # Safety
     /// The order must not be used or dropped until the stream has been synchronised.
-    unsafe fn begin(&mut self, stream: &Stream) -> Result<()> {
+    unsafe fn begin(&mut self, stream: &mut CopyStream, pinned: &Pinned) -> Result<()> {
         // SAFETY: the order owns both buffers, and their lengths are equal.
         unsafe {
             match self {
-                Self::Download(from, to, _) if from.len() == to.len() => {
-                    stream.download(from.address(), to.as_mut_ptr(), from.len())
-                }
-                Self::Upload(from, to, _) if from.len() == to.len() => {
-                    stream.upload(from, to.address())
-                }
+                Self::Download(from, to, _) if from.len() == to.len() => match pinned.has(to) {
+                    true => stream.busy().download(from.address(), to.as_mut_ptr(), from.len()),
+                    false => stream.download(from.address(), to),
+                },
+                Self::Upload(from, to, _) if from.len() == to.len() => match pinned.has(from) {
+                    true => stream.busy().upload(from, to.address()),
+                    false => stream.upload(from, to.address()),
+                },
                 _ => Err(DeviceError("the two buffers of a copy differ in length".to_owned())),
             }
         }

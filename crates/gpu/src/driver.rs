@@ -1,7 +1,8 @@
 //! The CUDA driver's handles. Every call first makes the context current, so any thread may call.
 
 use std::ffi::{CStr, c_char};
-use std::ptr;
+use std::ptr::{self, NonNull};
+use std::sync::OnceLock;
 
 use cudarc::driver::sys::{self, CUresult};
 use overhand_buffer::DeviceError;
@@ -15,7 +16,7 @@ pub fn has_driver() -> bool {
 }
 
 /// The first failure of work on a stream. After one, CUDA fails every call of the process.
-pub static FAILURE: std::sync::OnceLock<DeviceError> = std::sync::OnceLock::new();
+pub static FAILURE: OnceLock<DeviceError> = OnceLock::new();
 
 pub fn check(result: CUresult, doing: &str) -> Result<()> {
     if result == CUresult::CUDA_SUCCESS {
@@ -28,6 +29,39 @@ pub fn check(result: CUresult, doing: &str) -> Result<()> {
         if text.is_null() { c"an unknown error" } else { CStr::from_ptr(text) }
     };
     Err(DeviceError(format!("CUDA failed to {doing}: {}", cause.to_string_lossy())))
+}
+
+/// Which of the visible GPUs an address is on, if the driver has been started and knows it.
+#[doc(hidden)]
+pub fn device_of(address: u64) -> Option<i32> {
+    let (mut ordinal, attribute) =
+        (0, sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
+    // SAFETY: the library is there, and this attribute is an `int`.
+    let ask =
+        || unsafe { sys::cuPointerGetAttribute((&raw mut ordinal).cast(), attribute, address) };
+    has_driver().then(ask).filter(|result| *result == CUresult::CUDA_SUCCESS).map(|_| ordinal)
+}
+
+/// Another library's choice of GPU for this thread, which is made again when this is dropped.
+#[doc(hidden)]
+pub struct CallersContext(sys::CUcontext);
+
+impl CallersContext {
+    /// There must be a driver.
+    pub fn keep() -> Self {
+        let mut context = ptr::null_mut();
+        // SAFETY: the pointer is to a local, which a failure leaves null.
+        let _ = unsafe { sys::cuCtxGetCurrent(&raw mut context) };
+        Self(context)
+    }
+}
+
+impl Drop for CallersContext {
+    fn drop(&mut self) {
+        if !self.0.is_null() {
+            Context(self.0).enter();
+        }
+    }
 }
 
 /// The first visible device, which has no context yet.
@@ -81,13 +115,29 @@ pub struct Context(sys::CUcontext);
 pub struct Kernel(pub sys::CUfunction);
 
 /// All of our kernels, once they are loaded.
-pub type Kernels = [Kernel; 5];
+pub type Kernels = [Kernel; 6];
 
 /// Memory of the device. Dropping it waits for whatever may be using it.
 pub struct Block {
     context: Context,
     pub address: u64,
     pub len: usize,
+    handle: OnceLock<Result<Handle>>,
+}
+
+/// Names a [`Block`] to the machine's other processes.
+pub type Handle = [u8; 64];
+
+/// Another process's [`Block`], at an address of this one's.
+pub struct Mapping {
+    context: Context,
+    pub address: u64,
+}
+
+/// Host memory that the device copies without the CPU's help. It starts as zeros.
+pub struct PinnedBlock {
+    context: Context,
+    pub start: NonNull<u8>,
 }
 
 /// Dropping it waits for all that was put on it.
@@ -106,6 +156,10 @@ unsafe impl Send for Kernel {}
 unsafe impl Sync for Kernel {}
 // SAFETY: as above.
 unsafe impl Send for Stream {}
+// SAFETY: it is plain memory that has one owner.
+unsafe impl Send for PinnedBlock {}
+// SAFETY: as above.
+unsafe impl Sync for PinnedBlock {}
 
 impl Context {
     /// If this fails, so does the call that follows, which says why.
@@ -114,10 +168,10 @@ impl Context {
         let _ = unsafe { sys::cuCtxSetCurrent(self.0) };
     }
 
-    pub fn synchronize(self) {
+    pub fn synchronize(self) -> Result<()> {
         self.enter();
         // SAFETY: it takes nothing.
-        let _ = unsafe { sys::cuCtxSynchronize() };
+        check(unsafe { sys::cuCtxSynchronize() }, "finish its work")
     }
 
     /// `len` is not 0.
@@ -126,7 +180,41 @@ impl Context {
         let mut address = 0;
         // SAFETY: the pointer is to a local.
         check(unsafe { sys::cuMemAlloc_v2(&raw mut address, len) }, "allocate")?;
-        Ok(Block { context: self, address, len })
+        Ok(Block { context: self, address, len, handle: OnceLock::new() })
+    }
+
+    pub fn pin(self, len: usize) -> Result<PinnedBlock> {
+        self.enter();
+        let mut start = ptr::null_mut();
+        // SAFETY: on success the driver gives that many bytes, which are initialised here.
+        unsafe {
+            check(sys::cuMemHostAlloc(&raw mut start, len, 0), "pin memory")?;
+            let start = NonNull::new(start.cast::<u8>())
+                .ok_or_else(|| DeviceError("CUDA failed to pin memory".to_owned()))?;
+            start.write_bytes(0, len);
+            Ok(PinnedBlock { context: self, start })
+        }
+    }
+
+    /// It fails for memory on a GPU that this one cannot reach.
+    pub fn map(self, handle: Handle) -> Result<Mapping> {
+        self.enter();
+        let mut address = 0;
+        let handle = sys::CUipcMemHandle { reserved: handle.map(|byte| byte as c_char) };
+        let flags = sys::CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
+        // SAFETY: the pointer is to a local, and the driver checks the handle.
+        let result = unsafe { sys::cuIpcOpenMemHandle_v2(&raw mut address, handle, flags) };
+        check(result, "map another process's memory")?;
+        Ok(Mapping { context: self, address })
+    }
+
+    /// # Safety
+    /// `stream` must be a live stream of this context, or 1 or 2 for its default streams.
+    pub unsafe fn wait_for(self, stream: usize) -> Result<()> {
+        self.enter();
+        // SAFETY: the caller's promise.
+        let result = unsafe { sys::cuStreamSynchronize(ptr::with_exposed_provenance_mut(stream)) };
+        check(result, "finish a stream's work")
     }
 
     pub fn stream(self) -> Result<Stream> {
@@ -153,8 +241,41 @@ impl Context {
     }
 }
 
+impl Block {
+    /// It is the same each time, so that peers know a block that they have mapped.
+    pub fn handle(&self) -> Result<Handle> {
+        let ask = || {
+            self.context.enter();
+            let mut handle = sys::CUipcMemHandle { reserved: [0; 64] };
+            // SAFETY: the pointer is to a local, and the block is live.
+            let result = unsafe { sys::cuIpcGetMemHandle(&raw mut handle, self.address) };
+            check(result, "share its memory with another process")?;
+            Ok(handle.reserved.map(|byte| byte.to_ne_bytes()[0]))
+        };
+        self.handle.get_or_init(ask).clone()
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        self.context.enter();
+        // SAFETY: the address came from `map`, and is closed once.
+        let _ = unsafe { sys::cuIpcCloseMemHandle(self.address) };
+    }
+}
+
+impl Drop for PinnedBlock {
+    fn drop(&mut self) {
+        self.context.enter();
+        // SAFETY: the block came from `pin`, and is freed once.
+        let _ = unsafe { sys::cuMemFreeHost(self.start.as_ptr().cast()) };
+    }
+}
+
 impl Drop for Block {
     fn drop(&mut self) {
+        // Python drops blocks on any thread.
+        let _callers = CallersContext::keep();
         self.context.enter();
         // SAFETY: the block came from `allocate`, and is freed once.
         let _ = unsafe { sys::cuMemFree_v2(self.address) };

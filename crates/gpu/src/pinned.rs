@@ -1,33 +1,37 @@
-//! A bounded pool of pinned host chunks, which the device copies without the CPU's help.
+//! A bounded pool of pinned host chunks, in which comms stage device frames.
 
 use std::ops::{Deref, DerefMut};
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 use std::sync::Arc;
 
-use cudarc::driver::sys;
 use overhand_buffer::{BufferMut, Pages};
 use parking_lot::Mutex;
 
-use crate::driver::{Context, check};
+use crate::driver::{Context, PinnedBlock};
 use crate::limits::{PINNED_CHUNK_BYTES, PINNED_CHUNKS};
 
-struct Chunk(NonNull<u8>);
-
-// SAFETY: a chunk is plain memory that has one owner.
-unsafe impl Send for Chunk {}
-// SAFETY: as above.
-unsafe impl Sync for Chunk {}
+#[derive(Default)]
+struct Chunks {
+    all: Vec<PinnedBlock>,
+    /// Places in `all`.
+    idle: Vec<usize>,
+}
 
 pub struct Pinned {
     context: Context,
-    /// The unused chunks, and how many have been asked of the driver.
-    chunks: Mutex<(Vec<Chunk>, usize)>,
+    chunks: Mutex<Chunks>,
 }
 
 struct Lent {
-    chunk: Chunk,
+    start: NonNull<u8>,
+    place: usize,
     pool: Arc<Pinned>,
 }
+
+// SAFETY: a chunk is plain memory that has one borrower.
+unsafe impl Send for Lent {}
+// SAFETY: as above.
+unsafe impl Sync for Lent {}
 
 impl Pinned {
     pub fn new(context: Context) -> Arc<Self> {
@@ -35,34 +39,23 @@ impl Pinned {
     }
 
     pub fn take(self: &Arc<Self>, len: usize) -> Option<BufferMut> {
-        let (idle, made) = &mut *(len <= PINNED_CHUNK_BYTES).then(|| self.chunks.lock())?;
-        let chunk = idle.pop().or_else(|| {
-            *made = Some(*made + 1).filter(|made| *made <= PINNED_CHUNKS)?;
-            self.allocate()
-        })?;
-        Some(BufferMut::in_pages(Box::new(Lent { chunk, pool: self.clone() }), len))
+        let Chunks { all, idle } = &mut *(len <= PINNED_CHUNK_BYTES).then(|| self.chunks.lock())?;
+        if idle.is_empty() && all.len() < PINNED_CHUNKS {
+            all.push(self.context.pin(PINNED_CHUNK_BYTES).ok()?);
+            idle.push(all.len() - 1);
+        }
+        let place = idle.pop()?;
+        let lent = Lent { start: all[place].start, place, pool: self.clone() };
+        Some(BufferMut::in_pages(Box::new(lent), len))
     }
 
-    fn allocate(&self) -> Option<Chunk> {
-        self.context.enter();
-        let mut start = ptr::null_mut();
-        // SAFETY: on success the driver gives that many bytes, which are initialised here.
-        unsafe {
-            check(sys::cuMemHostAlloc(&raw mut start, PINNED_CHUNK_BYTES, 0), "pin memory").ok()?;
-            let start = NonNull::new(start.cast::<u8>())?;
-            start.write_bytes(0, PINNED_CHUNK_BYTES);
-            Some(Chunk(start))
-        }
-    }
-}
-
-impl Drop for Pinned {
-    fn drop(&mut self) {
-        self.context.enter();
-        for chunk in self.chunks.get_mut().0.drain(..) {
-            // SAFETY: every lent chunk holds the pool, so all are here, and each is freed once.
-            let _ = unsafe { sys::cuMemFreeHost(chunk.0.as_ptr().cast()) };
-        }
+    /// Whether the bytes are one of its chunks, or the start of one.
+    pub fn has(&self, bytes: &[u8]) -> bool {
+        self.chunks
+            .lock()
+            .all
+            .iter()
+            .any(|chunk| chunk.start.as_ptr().addr() == bytes.as_ptr().addr())
     }
 }
 
@@ -70,15 +63,15 @@ impl Deref for Lent {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        // SAFETY: the chunk is initialised, and is this value's alone.
-        unsafe { std::slice::from_raw_parts(self.chunk.0.as_ptr(), PINNED_CHUNK_BYTES) }
+        // SAFETY: the chunk is initialised, lives as long as the pool, and is this value's alone.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), PINNED_CHUNK_BYTES) }
     }
 }
 
 impl DerefMut for Lent {
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: as above.
-        unsafe { std::slice::from_raw_parts_mut(self.chunk.0.as_ptr(), PINNED_CHUNK_BYTES) }
+        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), PINNED_CHUNK_BYTES) }
     }
 }
 
@@ -86,6 +79,6 @@ impl Pages for Lent {}
 
 impl Drop for Lent {
     fn drop(&mut self) {
-        self.pool.chunks.lock().0.push(Chunk(self.chunk.0));
+        self.pool.chunks.lock().idle.push(self.place);
     }
 }

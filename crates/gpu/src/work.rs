@@ -4,11 +4,12 @@ use std::ffi::{CStr, c_void};
 use std::ptr;
 use std::sync::Arc;
 
-use arrow_buffer::Buffer;
+use arrow_buffer::{ArrowNativeType, ToByteSlice};
 use cudarc::driver::sys;
 use overhand_buffer::{DeviceBuffer, DeviceError, DeviceMemory};
 
-use crate::driver::{Stream, check};
+use crate::copy_stream::CopyStream;
+use crate::driver::check;
 use crate::limits::THREADS;
 use crate::{Gpu, Result};
 
@@ -25,67 +26,82 @@ pub const FULL: &str = "device memory was full";
 /// A kernel with its parameters, which `shuffle.cu` explains.
 pub enum Launch {
     Hash([u64; 9]),
-    Histogram([u64; 5]),
+    Histogram([u64; 6]),
     PrefixSum([u64; 3]),
     Fill([u64; 2]),
-    Scatter([u64; 7]),
+    Scatter([u64; 8]),
+    Copy([u64; 1]),
 }
 
 pub struct Work {
-    // First, so that it has ended before any buffer is dropped.
-    stream: Stream,
+    /// It goes back to the GPU when the work is dropped.
+    stream: Option<CopyStream>,
     gpu: Arc<Gpu>,
-    on_device: Vec<DeviceBuffer>,
-    on_host: Vec<Buffer>,
+    buffers: Vec<DeviceBuffer>,
 }
 
 impl Work {
     pub fn new(gpu: &Arc<Gpu>) -> Result<Self> {
-        let (stream, gpu) = (gpu.context.stream()?, gpu.clone());
-        Ok(Self { stream, gpu, on_device: Vec::new(), on_host: Vec::new() })
+        let idle = gpu.idle_streams.lock().pop();
+        let stream = idle.map_or_else(|| CopyStream::new(gpu.context), Ok)?;
+        Ok(Self { stream: Some(stream), gpu: gpu.clone(), buffers: Vec::new() })
+    }
+
+    fn stream(&mut self) -> &mut CopyStream {
+        self.stream.as_mut().expect("a work has its stream until it is dropped")
+    }
+
+    /// Keeps a buffer at least as long as the work, and gives its address.
+    pub fn hold(&mut self, buffer: &DeviceBuffer) -> u64 {
+        self.buffers.push(buffer.clone());
+        buffer.address()
     }
 
     /// A buffer that lives at least as long as the work.
     pub fn allocate(&mut self, len: usize) -> Result<DeviceBuffer> {
         let buffer = self.gpu.clone().allocate(len);
         let buffer = buffer.ok_or_else(|| DeviceError(FULL.to_owned()))?;
-        self.on_device.push(buffer.clone());
+        self.hold(&buffer);
         Ok(buffer)
     }
 
     /// Gives the address of a copy in device memory.
-    pub fn upload(&mut self, bytes: Buffer) -> Result<u64> {
-        let address = self.allocate(bytes.len())?.address();
-        self.on_host.push(bytes.clone());
-        // SAFETY: the work keeps both buffers until its stream has ended.
-        unsafe { self.stream.upload(&bytes, address) }.map(|()| address)
+    pub fn upload<T: ArrowNativeType>(&mut self, values: &[T]) -> Result<u64> {
+        let buffer = self.allocate(size_of_val(values))?;
+        self.write(values.to_byte_slice(), &buffer).map(|()| buffer.address())
+    }
+
+    /// Copies to the start of a buffer, as much as that holds.
+    pub fn write(&mut self, bytes: &[u8], to: &DeviceBuffer) -> Result<()> {
+        let address = self.hold(to);
+        // SAFETY: the work keeps the buffer until its stream has ended.
+        unsafe { self.stream().upload(&bytes[..bytes.len().min(to.len())], address) }
     }
 
     /// Waits for all earlier work, and reads a buffer.
     pub fn read_words(&mut self, from: &DeviceBuffer) -> Result<Vec<u32>> {
-        let mut words = vec![0u32; from.len() / 4];
-        // SAFETY: both ranges are that long, and the stream is synchronised at once.
-        let begun = unsafe {
-            self.stream.download(from.address(), words.as_mut_ptr().cast(), words.len() * 4)
-        };
-        self.finish().and(begun).map(|()| words)
+        let mut bytes = vec![0; from.len()];
+        // SAFETY: the range is the buffer's.
+        unsafe { self.stream().download(from.address(), &mut bytes) }?;
+        Ok(bytes.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word)).collect())
     }
 
-    /// Copies between two of the work's buffers.
+    /// Copies as much as the shorter of two buffers has.
     pub fn copy(&mut self, from: &DeviceBuffer, to: &DeviceBuffer) -> Result<()> {
-        let (len, stream) = (from.len().min(to.len()), self.stream.entered());
-        self.on_device.extend([from.clone(), to.clone()]);
+        let len = from.len().min(to.len());
+        if len == 0 {
+            return Ok(());
+        }
+        let (from, to) = (self.hold(from), self.hold(to));
+        let stream = self.stream().busy().entered();
         // SAFETY: the work keeps both buffers until its stream has ended.
-        check(
-            unsafe { sys::cuMemcpyDtoDAsync_v2(to.address(), from.address(), len, stream) },
-            "copy on the GPU",
-        )
+        check(unsafe { sys::cuMemcpyDtoDAsync_v2(to, from, len, stream) }, "copy on the GPU")
     }
 
     /// A kernel reaches only device memory, so wrong parameters cannot harm the host's.
     pub fn launch(&mut self, blocks: usize, mut launch: Launch) -> Result<()> {
-        let names = [c"hash", c"histogram", c"prefix_sum", c"fill", c"scatter"];
-        let [hash, histogram, prefix_sum, fill, scatter] =
+        let names = [c"hash", c"histogram", c"prefix_sum", c"fill", c"scatter", c"copy"];
+        let [hash, histogram, prefix_sum, fill, scatter, copy] =
             self.gpu.kernels.get_or_init(|| self.gpu.context.load(PTX, names)).clone()?;
         let (kernel, words): (_, &mut [u64]) = match &mut launch {
             Launch::Hash(words) => (hash, words),
@@ -93,10 +109,11 @@ impl Work {
             Launch::PrefixSum(words) => (prefix_sum, words),
             Launch::Fill(words) => (fill, words),
             Launch::Scatter(words) => (scatter, words),
+            Launch::Copy(words) => (copy, words),
         };
         let mut parameters =
             Vec::from_iter(words.iter_mut().map(|word| ptr::from_mut(word).cast::<c_void>()));
-        let (parameters, stream) = (parameters.as_mut_ptr(), self.stream.entered());
+        let (parameters, stream) = (parameters.as_mut_ptr(), self.stream().busy().entered());
         let (blocks, threads) = (blocks as u32, THREADS as u32);
         // SAFETY: `Launch` has each kernel's number of parameters, which the driver copies at once.
         let result = unsafe {
@@ -119,6 +136,14 @@ impl Work {
 
     /// Waits for all of it. Only then may a buffer change hands.
     pub fn finish(&mut self) -> Result<()> {
-        self.stream.synchronize()
+        self.stream().finish()
+    }
+}
+
+impl Drop for Work {
+    fn drop(&mut self) {
+        // Before any buffer is dropped.
+        let _ = self.finish();
+        self.gpu.idle_streams.lock().extend(self.stream.take());
     }
 }

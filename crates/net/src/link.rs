@@ -128,6 +128,21 @@ impl<Request: Serialize, Reply: DeserializeOwned + Send + 'static> Link<Request,
 
     /// Sends a request and waits for its reply. If the future is dropped, the reply is too.
     pub async fn ask(&self, request: Request, frames: Vec<Bytes>) -> Result<(Reply, Vec<Bytes>)> {
+        let (reply, frames) = self.ask_for_frames(request, frames).await?;
+        let mut on_host = Vec::with_capacity(frames.len());
+        for frame in frames {
+            on_host.push(frame.into_host().await?);
+        }
+        Ok((reply, on_host))
+    }
+
+    /// The same, where the reply's frames stay in the memory that they arrive in.
+    #[doc(hidden)]
+    pub async fn ask_for_frames(
+        &self,
+        request: Request,
+        frames: Vec<Bytes>,
+    ) -> Result<(Reply, Vec<Frame>)> {
         let (sender, reply) = oneshot::channel();
         let id = {
             let mut calls = self.calls.lock();
@@ -139,12 +154,7 @@ impl<Request: Serialize, Reply: DeserializeOwned + Send + 'static> Link<Request,
         };
         let _entry = Entry { calls: &self.calls, id };
         self.write(id, request, frames.into_iter().map(Frame::Host).collect()).await?;
-        let (reply, frames) = reply.await.map_err(|_| self.failure().unwrap_or(Error::Aborted))?;
-        let mut on_host = Vec::with_capacity(frames.len());
-        for frame in frames {
-            on_host.push(frame.into_host().await?);
-        }
-        Ok((reply, on_host))
+        reply.await.map_err(|_| self.failure().unwrap_or(Error::Aborted))
     }
 
     async fn write(&self, id: u64, body: Request, frames: Vec<Frame>) -> Result<()> {
@@ -248,7 +258,12 @@ pub struct Replier {
 impl Replier {
     /// Sends the reply. One that cannot be sent ends the comm, so that the caller does not wait.
     pub async fn reply(self, body: impl Serialize, frames: Vec<Bytes>) {
-        let frames = frames.into_iter().map(Frame::Host).collect();
+        self.reply_with_frames(body, frames.into_iter().map(Frame::Host).collect()).await;
+    }
+
+    /// The same, with frames in any memory.
+    #[doc(hidden)]
+    pub async fn reply_with_frames(self, body: impl Serialize, frames: Vec<Frame>) {
         let message = Message::new(&Packet::<(), _>::Reply(self.id, body), frames);
         let mut writer = self.writer.lock().await;
         if async { writer.write(message?).await }.await.is_err() {

@@ -27,6 +27,9 @@ pub struct Settings {
     pub infiniband: bool,
     /// Where device frames arrive. Without it, they arrive as host frames.
     pub device: Option<Arc<dyn DeviceMemory>>,
+    /// The device has no context yet, and UCX would make one. Its frames then go by way of the host.
+    #[doc(hidden)]
+    pub hides_device_from_ucx: bool,
     /// The user has asked for RDMA, so it is used even on a release of UCX where it is not safe.
     #[doc(hidden)]
     pub insists_on_rdma: bool,
@@ -49,6 +52,7 @@ impl Settings {
             nvlink: true,
             infiniband: true,
             device: None,
+            hides_device_from_ucx: false,
             insists_on_rdma: false,
             pinnable_bytes: None,
             max_shared_memory_comms: Self::DEFAULT_SHARED_MEMORY_COMMS,

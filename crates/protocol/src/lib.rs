@@ -5,6 +5,7 @@
 
 pub mod bench;
 pub mod client;
+pub mod device_dataset;
 mod failure;
 mod graph;
 pub mod hello;

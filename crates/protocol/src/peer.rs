@@ -149,6 +149,8 @@ pub enum Reply {
     },
     /// An exchange's owners.
     Owners(Arc<Owners>),
+    /// Some of the results are in GPU memory. Each has two frames: its start, and what lay on the GPU.
+    InPairs,
     /// The results are too large to load at once, and must be [fetched in parts](Request::FetchPart).
     InParts,
     /// The result goes on after this part.

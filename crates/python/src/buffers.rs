@@ -14,16 +14,23 @@ use pyo3::prelude::*;
 const MIN_LENT_BYTES: usize = 4096;
 
 /// Buffers that have been sent. Only a thread of Python's may let go of them.
-static SENT: Mutex<Vec<PyBuffer<u8>>> = Mutex::new(Vec::new());
+static SENT: Mutex<Vec<Box<dyn Send>>> = Mutex::new(Vec::new());
 
 pub fn release_sent(_: Python<'_>) {
     let sent = std::mem::take(&mut *SENT.lock());
     drop(sent);
 }
 
-struct Lent(Option<PyBuffer<u8>>, Waker);
+/// Something of Python's, and what to wake once it has been sent.
+pub struct Lent<T: Send + 'static>(Option<T>, Waker);
 
-impl AsRef<[u8]> for Lent {
+impl<T: Send + 'static> Lent<T> {
+    pub fn new(lent: T, when_sent: &Waker) -> Self {
+        Self(Some(lent), when_sent.clone())
+    }
+}
+
+impl AsRef<[u8]> for Lent<PyBuffer<u8>> {
     fn as_ref(&self) -> &[u8] {
         // SAFETY: the buffer is contiguous, and stays where it is until it is released. As on Dask's own
         // comms, its owner must not change it while it is being sent.
@@ -33,9 +40,9 @@ impl AsRef<[u8]> for Lent {
     }
 }
 
-impl Drop for Lent {
+impl<T: Send + 'static> Drop for Lent<T> {
     fn drop(&mut self) {
-        SENT.lock().extend(self.0.take());
+        SENT.lock().push(Box::new(self.0.take()));
         self.1.wake_by_ref();
     }
 }
@@ -44,9 +51,7 @@ impl Drop for Lent {
 pub fn lend(py: Python<'_>, buffer: PyBuffer<u8>, when_sent: &Waker) -> PyResult<Bytes> {
     match buffer.len_bytes() {
         ..MIN_LENT_BYTES => Ok(buffer.to_vec(py)?.into()),
-        _ if buffer.is_c_contiguous() => {
-            Ok(Bytes::from_owner(Lent(Some(buffer), when_sent.clone())))
-        }
+        _ if buffer.is_c_contiguous() => Ok(Bytes::from_owner(Lent::new(buffer, when_sent))),
         _ => Err(PyValueError::new_err("a frame must be contiguous")),
     }
 }

@@ -287,6 +287,17 @@ impl Client {
         wait(py, None, self.open()?.make_dataset(parse_work(work)?, &sides)).map(wrapped)
     }
 
+    fn shuffle_on_gpus(
+        &self,
+        py: Python<'_>,
+        inputs: Remotes<'_>,
+        keys: Vec<String>,
+        partitions: u32,
+    ) -> PyResult<Vec<Remote>> {
+        wait(py, None, self.open()?.shuffle_on_gpus(&self.own(&inputs)?, keys, partitions))
+            .map(wrapped)
+    }
+
     fn write_dataset(
         &self,
         py: Python<'_>,

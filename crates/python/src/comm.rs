@@ -4,13 +4,14 @@ use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use overhand_comm::{CommInfo, Connection, Error, Frame, Message, Reader, Writer};
+use overhand_comm::{CommInfo, Connection, Error, Frame, Message, Reader, Writer, encode};
 use parking_lot::Mutex;
 use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
 
 use crate::bell::Bell;
-use crate::buffers::{Received, lend, release_sent};
+use crate::buffers::{Lent, Received, lend, release_sent};
+use crate::device_buffer::DeviceBuffer;
 use crate::error::raised;
 use crate::pending::Pending;
 
@@ -18,6 +19,9 @@ use crate::pending::Pending;
 const NOBODY: u64 = 0;
 /// Dask's servers abort right after their last reply, which a socket would still deliver.
 const ABORT_LINGER: Duration = Duration::from_secs(1);
+
+/// A message's frames, and the places of those that are CUDA's, in whatever memory they are now.
+type Frames<'py> = (Vec<Bound<'py, PyAny>>, Vec<u32>);
 
 struct Reading {
     reader: Option<Reader>,
@@ -74,32 +78,59 @@ impl Comm {
         ((&local.host, local.port), (&peer.host, peer.port), self.info.path(), fallback.as_deref())
     }
 
-    /// The next message's frames, or `None` until the bell rings.
-    fn read(&self, py: Python<'_>, bell: &Bell, ticket: u64) -> PyResult<Option<Vec<Received>>> {
+    /// The way of device frames, and whether the peer reads them where they lie.
+    fn describe_for_gpu(&self) -> (String, bool) {
+        (self.info.path_of(true), !self.info.device_lanes.is_empty())
+    }
+
+    /// The next message, or `None` until the bell rings.
+    fn read<'py>(
+        &self,
+        py: Python<'py>,
+        bell: &Bell,
+        ticket: u64,
+    ) -> PyResult<Option<Frames<'py>>> {
         let outcome = py.detach(|| {
             let mut reading = self.reading.lock();
             reading.waker = bell.waker(ticket);
             reading.poll()
         });
-        let received = |frame: Frame| Received(frame.as_host().cloned().unwrap_or_default());
-        Ok(outcome
-            .transpose()
-            .map_err(raised)?
-            .map(|message| message.frames.into_iter().map(received).collect()))
+        let Some(message) = outcome.transpose().map_err(raised)? else { return Ok(None) };
+        let cuda_places = if message.header.is_empty() {
+            Vec::new()
+        } else {
+            message.decode().map_err(raised)?
+        };
+        let frames = message.frames.into_iter().map(|frame| match frame {
+            Frame::Host(bytes) => Ok(Bound::new(py, Received(bytes))?.into_any()),
+            Frame::Device(buffer) => Ok(Bound::new(py, DeviceBuffer(buffer))?.into_any()),
+        });
+        Ok(Some((frames.collect::<PyResult<_>>()?, cuda_places)))
     }
 
     /// Queues all the frames, or gives `None` and none of them until the bell rings.
     fn write(
         &self,
         py: Python<'_>,
-        frames: Vec<PyBuffer<u8>>,
+        contents: Frames<'_>,
         bell: &Bell,
         ticket: u64,
     ) -> PyResult<Option<u64>> {
         release_sent(py);
         let when_sent = bell.waker(NOBODY);
-        let frames = frames.into_iter().map(|buffer| lend(py, buffer, &when_sent).map(Frame::Host));
-        let message = Message { frames: frames.collect::<PyResult<_>>()?, ..Message::default() };
+        let (frames, cuda_places) = contents;
+        let frames = frames.into_iter().map(|frame| match frame.cast::<DeviceBuffer>() {
+            Ok(buffer) => {
+                let lent = Lent::new(buffer.clone().unbind(), &when_sent);
+                Ok(Frame::Device(buffer.get().0.clone().with_guard(lent)))
+            }
+            Err(_) => lend(py, PyBuffer::get(&frame)?, &when_sent).map(Frame::Host),
+        });
+        let mut message =
+            Message { frames: frames.collect::<PyResult<_>>()?, ..Message::default() };
+        if !cuda_places.is_empty() {
+            message.header = encode(&cuda_places).map_err(raised)?;
+        }
         let (bytes, waker) = (message.bytes(), bell.waker(ticket));
         let polled = py.detach(|| match &mut *self.writer.lock() {
             Some(writer) => pin!(writer.write(message)).poll(&mut Context::from_waker(&waker)),

@@ -8,7 +8,12 @@ mod bell;
 mod buffers;
 mod client;
 mod comm;
+#[allow(unsafe_code)]
+mod device_buffer;
+#[allow(unsafe_code)]
+mod dlpack;
 mod error;
+mod gpu;
 mod network;
 mod objects;
 mod pending;
@@ -27,6 +32,12 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(shards::scatter, module)?)?;
     module.add_function(wrap_pyfunction!(objects::put_object, module)?)?;
     module.add_function(wrap_pyfunction!(objects::remove_objects, module)?)?;
+    module.add_class::<device_buffer::DeviceBuffer>()?;
+    module.add_function(wrap_pyfunction!(device_buffer::copy_on_gpu, module)?)?;
+    module.add_function(wrap_pyfunction!(device_buffer::wait_for_stream, module)?)?;
+    module.add_function(wrap_pyfunction!(device_buffer::wait_for_gpu, module)?)?;
+    module.add("OnOtherGpu", module.py().get_type::<device_buffer::OnOtherGpu>())?;
+    module.add_function(wrap_pyfunction!(dlpack::read_dlpack, module)?)?;
     module.add_class::<bell::Bell>()?;
     module.add_class::<comm::Comm>()?;
     module.add_class::<network::Network>()?;

@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use overhand_comm::{Address, Backend, Connector, Role};
 use overhand_net::{NetArgs, Registry};
+use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
 use crate::comm::Comm;
 use crate::error::raised;
+use crate::gpu;
 use crate::pending::Pending;
 
 /// Dask puts a whole gather into one message, with two frames or more for each result.
@@ -33,7 +35,12 @@ impl Listener {
 
 /// A process's token, settings and UCX.
 #[pyclass(frozen)]
-pub struct Network(Registry, &'static str);
+pub struct Network {
+    registry: Registry,
+    scheme: &'static str,
+    #[pyo3(get)]
+    has_gpu: bool,
+}
 
 #[pymethods]
 impl Network {
@@ -43,6 +50,7 @@ impl Network {
         fallback: bool,
         max_shm_comms: Option<usize>,
         token_file: Option<PathBuf>,
+        cuda: (bool, bool, Option<String>),
         bundled_ucx: PathBuf,
     ) -> PyResult<Self> {
         let mut args = NetArgs::default();
@@ -51,11 +59,27 @@ impl Network {
         overhand_net::look_for_ucx_last_in(bundled_ucx);
         let mut settings = args.settings().map_err(raised)?;
         (settings.limits.frames, settings.limits.message_bytes) = (MAX_FRAMES, MAX_MESSAGE_BYTES);
-        Ok(Self(Registry::new(Role::Other, &settings), if ucx { "ucx" } else { "tcp" }))
+        let (may_use_gpu, makes_context, device_memory_limit) = cuda;
+        if let Some(limit) = device_memory_limit {
+            let limit = overhand_worker::parse_device_memory_limit(&limit);
+            gpu::set_limit(
+                limit
+                    .map_err(|why| PyValueError::new_err(format!("device-memory-limit: {why}")))?,
+            );
+        }
+        let has_gpu = may_use_gpu && gpu::is_there();
+        if has_gpu && makes_context {
+            settings.device = Some(gpu::open().map_err(|error| PyRuntimeError::new_err(error.0))?);
+        } else if has_gpu {
+            settings.device = Some(Arc::new(gpu::Unopened));
+            settings.hides_device_from_ucx = true;
+        }
+        let scheme = if ucx { "ucx" } else { "tcp" };
+        Ok(Self { registry: Registry::new(Role::Other, &settings), scheme, has_gpu })
     }
 
     fn connect(&self, host: &str, port: u16) -> Pending {
-        let (registry, address) = (self.0.clone(), Address::new(self.1, host, port));
+        let (registry, address) = (self.registry.clone(), Address::new(self.scheme, host, port));
         // On the async threads, so that a busy event loop cannot make a handshake miss its deadlines.
         Pending::new(overhand_rt::spawn(async move {
             Connector::connect(&registry, &address).await.map(Comm::new)
@@ -63,7 +87,7 @@ impl Network {
     }
 
     fn listen(&self, host: &str, port: u16) -> Pending {
-        let (registry, address) = (self.0.clone(), Address::new(self.1, host, port));
+        let (registry, address) = (self.registry.clone(), Address::new(self.scheme, host, port));
         Pending::new(async move {
             registry.listen(&address).await.map(|listener| Listener(listener.into()))
         })

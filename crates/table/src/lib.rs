@@ -49,6 +49,8 @@ pub use format::FileOptions;
 pub use format::{Compression, Format, RowGroupSize};
 #[doc(hidden)]
 pub use hash::digest;
+#[doc(hidden)]
+pub use held::Shape;
 pub use input::{Batches, Input, InputFormat, Quotes, Source, Table, parse_type};
 #[doc(hidden)]
 pub use input::{Described, Dialect, ScanTask};

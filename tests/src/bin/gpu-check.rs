@@ -6,7 +6,7 @@ use std::time::Instant;
 use arrow_array::{ArrayRef, Int64Array, LargeStringArray, RecordBatch};
 use overhand_comm::conformance::pattern;
 use overhand_comm::{Address, Backend, DeviceMemory, Frame, Message, Role, Token};
-use overhand_gpu::check::{compare, sample, time};
+use overhand_gpu::check::{compare, compare_assembly, sample, time};
 use overhand_gpu::{Gpu, MemoryLimit, VISIBLE_DEVICES};
 use overhand_net::{Registry, Settings};
 use overhand_rt::block_on;
@@ -15,6 +15,8 @@ use overhand_tests::process::{Sandbox, TOKEN};
 use overhand_tests::{HANG, tables};
 
 const GOAL: f64 = 0.7;
+/// What a worker cuts at once: of a table in GPU memory, and of files.
+const BATCH_BYTES: [usize; 2] = [256 << 20, 4 << 20];
 const SCHEMES: &[&str] = if cfg!(feature = "ucx") { &["ucx", "tcp"] } else { &["tcp"] };
 
 fn main() {
@@ -31,12 +33,15 @@ fn main() {
     let own = overhand_gpu::visible_devices().into_iter().next().unwrap_or("0".to_owned());
     overhand_gpu::cards().iter().for_each(|card| println!("GPU       {}", card.model));
     kernels(&gpu, small);
-    bandwidth(&gpu, if small { 1 << 11 } else { 1 << 25 });
+    for bytes in BATCH_BYTES {
+        bandwidth(&gpu, if small { bytes >> 11 } else { bytes });
+    }
     for scheme in SCHEMES {
         block_on(frames(&gpu, &sandbox, &own, scheme, if small { 2 } else { 200 }));
     }
+    device_shuffle(&sandbox, &own, if small { "20kB" } else { "256MiB" });
     shuffle(&sandbox, &own, if small { 500 } else { 1_000_000 });
-    println!("All checks passed.");
+    println!("The checks without Python have passed.");
 }
 
 fn kernels(gpu: &Arc<Gpu>, small: bool) {
@@ -47,22 +52,26 @@ fn kernels(gpu: &Arc<Gpu>, small: bool) {
         let keys = &batch.columns()[seed as usize % batch.num_columns()..];
         let route = Route::Keys(keys.iter().take(1 + seed as usize % 2).cloned().collect());
         let group_of = Vec::from_iter(
-            (0..[7, 1, 16, 300, 1024][seed as usize % 5]).map(|partition| partition % 3),
+            (0..[7, 1, 16, 300, 1024, 3000, 1025][seed as usize % 7])
+                .map(|partition| partition % 3),
         );
         compare(gpu, Routed { batch, route }, &group_of)
+            .and_then(|()| compare_assembly(gpu, seed))
             .unwrap_or_else(|error| panic!("seed {seed}: {error}"));
     }
     println!("kernels   equal the CPU on {batches} seeded batches");
 }
 
-fn bandwidth(gpu: &Arc<Gpu>, rows: i64) {
-    let numbers = || Arc::new(Int64Array::from_iter_values(0..rows)) as ArrayRef;
-    let text =
-        (0..rows as usize).map(|row| &"forty letters of text, or rather fewer.."[..row % 41]);
-    let with_text = vec![numbers(), numbers(), Arc::new(LargeStringArray::from_iter_values(text))];
-    for (name, columns) in
-        [("8 numbers", (0..8).map(|_| numbers()).collect()), ("2 numbers and a string", with_text)]
-    {
+fn bandwidth(gpu: &Arc<Gpu>, bytes: usize) {
+    let numbers = |rows: usize| Arc::new(Int64Array::from_iter_values(0..rows as i64)) as ArrayRef;
+    let rows = bytes / 44;
+    let text = (0..rows).map(|row| &"forty letters of text, or rather fewer.."[..row % 41]);
+    let text = Arc::new(LargeStringArray::from_iter_values(text));
+    for (name, columns) in [
+        ("1 number", vec![numbers(bytes / 8)]),
+        ("8 numbers", (0..8).map(|_| numbers(bytes / 64)).collect()),
+        ("2 numbers and a string", vec![numbers(rows), numbers(rows), text]),
+    ] {
         let route = Route::Keys(columns[..1].to_vec());
         let batch =
             RecordBatch::try_from_iter(columns.into_iter().map(|column| ("", column))).unwrap();
@@ -71,7 +80,8 @@ fn bandwidth(gpu: &Arc<Gpu>, rows: i64) {
             let [split, copy] = time(gpu, &routed, partitions).unwrap();
             let share = copy.as_secs_f64() / split.as_secs_f64();
             println!(
-                "split     {rows} rows of {name} into {partitions}: {split:.2?}, {:.0}% of a copy's bandwidth{}",
+                "split     {} of {name} into {partitions}: {split:.2?}, {:.0}% of a copy's bandwidth{}",
+                overhand_process::format_bytes(bytes as u64),
                 100.0 * share,
                 if share < GOAL { ", short of the goal of 70%" } else { "" }
             );
@@ -87,7 +97,11 @@ fn registry(gpu: &Arc<Gpu>) -> Registry {
 
 async fn echo(gpu: &Arc<Gpu>, address: Address) {
     let mut comm = registry(gpu).connect(&address, HANG).await.unwrap();
-    while let Ok(message) = comm.reader.read().await {
+    while let Ok(mut message) = comm.reader.read().await {
+        if message.frames.is_empty() {
+            let can_map = gpu.can_map(&message.decode::<Vec<u8>>().unwrap());
+            message = Message::new(&can_map, Vec::new()).unwrap();
+        }
         comm.writer.write(message).await.unwrap();
     }
 }
@@ -114,11 +128,36 @@ async fn frames(gpu: &Arc<Gpu>, sandbox: &Sandbox, device: &str, scheme: &str, r
         let [Frame::Device(frame)] = &message.frames[..] else { panic!("a frame left the device") };
         assert!(frame.to_host().await.unwrap() == due, "a frame of {len} bytes was damaged");
     }
+    // The peer tries the specimen on its own, whatever this UCX could do with that.
+    let specimen = gpu.specimen().unwrap_or_default();
+    comm.writer.write(Message::new(&specimen, Vec::new()).unwrap()).await.unwrap();
+    let can_map: bool = comm.reader.read().await.unwrap().decode().unwrap();
+    assert!(can_map, "a process cannot map another's memory on the same GPU");
     comm.writer.close().await.unwrap();
     assert_eq!(peer.finish().code, Some(0));
     println!(
         "frames    exact between two processes on {}: {gb_per_s:.1} GB/s at 16 MiB",
-        comm.info().path()
+        comm.info().path_of(true)
+    );
+}
+
+/// From GPU memory to GPU memory, between two workers on the one card.
+fn device_shuffle(sandbox: &Sandbox, device: &str, part_size: &str) {
+    let [on_gpu, on_cpu] = ["gpu", "cpu"].map(|engine| {
+        let cluster =
+            format!("--workers 2 --nthreads 2 --devices {device} --device-memory-limit 0.3");
+        let sizes = format!("--in-parts 8 --partition-size {part_size}");
+        sandbox.run(&format!("bench shuffle {sizes} {cluster} --engine {engine} --json")).json(0)
+    });
+    assert!(on_gpu["checksum"] == on_cpu["checksum"], "the device shuffle differs from the CPU's");
+    assert!(on_gpu["gpu_batches"].as_u64() > Some(0), "{on_gpu}");
+    let [gpu_speed, cpu_speed] =
+        [&on_gpu, &on_cpu].map(|report| report["gb_per_s"].as_f64().unwrap());
+    let link = &on_gpu["transfers"][0];
+    println!(
+        "device    8 parts of {part_size} on {}: {gpu_speed:.2} GB/s, with {} left on the GPU; the CPU's {cpu_speed:.2} GB/s",
+        format_args!("lanes {}, pinned: {}", link["lanes"], link["pinned"]),
+        on_gpu["parts_on_gpu"],
     );
 }
 

@@ -62,6 +62,9 @@ fn all_three_jobs_equal_the_cpus() {
             );
             assert_eq!(summary["cpu_paths"], serde_json::json!([]));
         }
+        for counts in double::counts(&rig) {
+            assert!(counts.allocations <= 2 && counts.pageable_bytes == 0, "{counts:?}");
+        }
         cluster.shut_down().iter().for_each(|ended| ended.assert_clean());
     }
 }
@@ -69,11 +72,12 @@ fn all_three_jobs_equal_the_cpus() {
 #[test]
 fn a_shuffle_is_the_same_when_device_memory_runs_out() {
     for mut rig in carriers() {
-        for (flags, failing) in [("--device-memory-limit 450KiB", "0"), ("", "11")] {
-            rig.variables.push(("DOUBLE_FAIL", failing.to_owned()));
+        // With the pool's limit, and with a device that others have filled.
+        for (limit, free) in [("450KiB", 1 << 30), ("7MiB", 450 << 10)] {
+            rig.variables.push(("DOUBLE_FREE", free.to_string()));
             let summary = assert_same(
                 &rig,
-                &cluster(&rig, flags),
+                &cluster(&rig, &format!("--device-memory-limit {limit}")),
                 &SHUFFLE.replace(" in ", " in in in "),
                 || {},
             );

@@ -1,15 +1,13 @@
-//! The kernels give the CPU's bytes, and the pool keeps its limit.
+//! The kernels give the CPU's bytes.
 
 use fastrand::Rng;
-use overhand_comm::DeviceMemory;
-use overhand_gpu::MemoryLimit;
-use overhand_gpu::check::{compare, sample};
+use overhand_gpu::check::{compare, compare_assembly, sample};
 use overhand_table::{Route, Routed};
 use overhand_tests::{double, scale};
 
 #[test]
 fn every_type_hashes_as_on_the_cpu() {
-    let (gpu, table) = (double::gpu(MemoryLimit::Share(1.0)), sample(1, 3000));
+    let (gpu, table) = (double::strict_gpu(), sample(1, 3000));
     for (index, key) in table.columns().iter().enumerate() {
         let routed = Routed {
             batch: table.project(&[index]).unwrap(),
@@ -21,7 +19,7 @@ fn every_type_hashes_as_on_the_cpu() {
 
 #[test]
 fn seeded_batches_are_cut_as_on_the_cpu() {
-    let gpu = double::gpu(MemoryLimit::Share(1.0));
+    let gpu = double::strict_gpu();
     for seed in 0..scale(14, 300) {
         let random = &mut Rng::with_seed(seed);
         let rows = [0, 1, 33, 2047, 2048, 2049, 5000][seed as usize % 7];
@@ -41,7 +39,6 @@ fn seeded_batches_are_cut_as_on_the_cpu() {
         let group_of = Vec::from_iter((0..partitions).map(|_| random.u32(..3)));
         assert_eq!(compare(&gpu, Routed { batch, route }, &group_of), Ok(()), "seed {seed}");
     }
-    assert_eq!(gpu.used_bytes(), 0);
 }
 
 #[test]
@@ -50,24 +47,32 @@ fn sums_carry_over_more_tiles_than_a_block_has_threads() {
     let batch =
         arrow_array::RecordBatch::try_from_iter([("key", std::sync::Arc::new(keys) as _)]).unwrap();
     let route = Route::Keys(batch.columns().to_vec());
-    assert_eq!(
-        compare(&double::gpu(MemoryLimit::Share(1.0)), Routed { batch, route }, &[0, 1, 1]),
-        Ok(())
-    );
+    assert_eq!(compare(&double::strict_gpu(), Routed { batch, route }, &[0, 1, 1]), Ok(()));
 }
 
 #[test]
-fn the_pool_reuses_its_memory_within_its_limit() {
-    let gpu = double::gpu(MemoryLimit::Bytes(8 << 20));
-    let first = gpu.clone().allocate(5 << 20).unwrap();
-    assert!(
-        gpu.has_room()
-            && gpu.clone().allocate(3 << 20).is_none()
-            && gpu.clone().allocate(usize::MAX).is_none()
-    );
-    let (address, _small) = (first.address(), gpu.clone().allocate(1).unwrap());
-    assert!(!gpu.has_room());
-    drop(first);
-    assert_eq!(gpu.clone().allocate(6 << 20).unwrap().address(), address);
-    assert!(gpu.clone().allocate(4 << 20).is_some());
+fn more_partitions_than_a_window_has_are_cut_as_on_the_cpu() {
+    let gpu = double::strict_gpu();
+    for (seed, partitions) in [(0, 1025), (1, 2500)] {
+        let table = sample(seed, 2100);
+        // Numbers, bits and two columns of strings.
+        let batch = table.project(&[1, 3, 21, 22, 24]).unwrap();
+        // The second tile has no row in the first window, nor the first tile in any other.
+        let route = match seed {
+            0 => Route::Partitions(
+                (0..2100).map(|row| if row < 2048 { row / 2 } else { 1024 }).collect(),
+            ),
+            _ => Route::Keys(vec![table.column(24).clone()]),
+        };
+        let group_of = Vec::from_iter((0..partitions).map(|partition| partition % 3));
+        assert_eq!(compare(&gpu, Routed { batch, route }, &group_of), Ok(()), "{partitions}");
+    }
+}
+
+#[test]
+fn stretches_of_any_length_and_alignment_are_joined() {
+    let gpu = double::strict_gpu();
+    for seed in 0..scale(10, 200) {
+        assert_eq!(compare_assembly(&gpu, seed), Ok(()), "seed {seed}");
+    }
 }

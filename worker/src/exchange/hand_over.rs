@@ -43,7 +43,9 @@ pub async fn hand_over(
             let origin = Origin { job, exchange, piece, epoch };
             let mut sender = PieceSender::new(endpoint, origin, [(order.to.clone(), partitions)]);
             for (number, batch) in batches {
-                let parcel = overhand_rt::unblock(move || parcel_of(0, batch)).await?;
+                let gpu = endpoint.receiver.store().shared().gpu().cloned();
+                let parcel =
+                    overhand_rt::unblock(move || parcel_of(0, batch, gpu.as_ref())).await?;
                 sender.send(number, vec![parcel]).await?;
             }
             let delivery = sender.finish().await?;

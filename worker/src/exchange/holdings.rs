@@ -100,7 +100,10 @@ impl Holdings {
             let (sides, quota) = &mut *self.quota.lock();
             quota.on_received(usize::from(piece.0 >= sides.first_pieces), rows, frame.len() as u64);
         }
-        if let Some(lent) = self.lend_if_over_quota(&frame, &lengths).await {
+        // A loan goes by way of the host, and spares nothing that is scarce.
+        if !self.store.shared().leaves_on_device(&frame)
+            && let Some(lent) = self.lend_if_over_quota(&frame, &lengths).await
+        {
             return Ok(lent);
         }
         match self.store.keep(frame.clone(), lengths.clone()).await {

@@ -47,8 +47,9 @@ impl KeptPieces {
         let Ok(listings) = disk_thread.run(read).await else { return Ok(false) };
         for (batch, listing) in (0..).zip(listings) {
             let groups = self.by_owner(listing, destinations, sender.owners());
-            let read =
-                move || groups.into_iter().map(|(group, due)| parcel_of(group, due)).collect();
+            let read = move || {
+                groups.into_iter().map(|(group, due)| parcel_of(group, due, None)).collect()
+            };
             let Ok(parcels) = disk_thread.run(read).await else { return Ok(false) };
             sender.send(batch, parcels).await?;
         }

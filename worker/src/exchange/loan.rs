@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use overhand_buffer::DeviceBuffer;
 use overhand_protocol::peer::{LoanId, Reply, Request};
 use overhand_protocol::{Failure, Peer, WorkerId, code};
 
@@ -105,6 +106,14 @@ impl HeldShard {
     pub fn spilled(&self) -> Option<&Spilled> {
         match self {
             Self::Here(stored) => stored.spilled(),
+            Self::Lent { .. } => None,
+        }
+    }
+
+    /// Its buffer, if it is on this worker's device.
+    pub fn on_device(&self) -> Option<&DeviceBuffer> {
+        match self {
+            Self::Here(stored) => stored.on_device(),
             Self::Lent { .. } => None,
         }
     }

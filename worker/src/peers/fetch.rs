@@ -3,12 +3,13 @@
 use std::time::Instant;
 
 use bytes::Bytes;
+use overhand_comm::{CommInfo, Frame};
 use overhand_protocol::peer::{Reply, Request};
 use overhand_protocol::{Peer, RunId, WorkerId};
 
 use super::shared::Shared;
 use crate::jobs::Job;
-use crate::limits::RESULT_PART_BYTES;
+use crate::limits::{MAX_DEVICE_FETCH_BYTES, RESULT_PART_BYTES};
 use crate::links::PeerLink;
 use crate::store::Stored;
 
@@ -41,7 +42,8 @@ pub async fn fetch(
     }
     let asked = Instant::now();
     let request = Request::Fetch { from: Some(links.own_id()), results: results.to_vec() };
-    let (reply, frames) = link.ask(request, Vec::new()).await.map_err(|_| holder_failed())?;
+    let (reply, frames) =
+        link.ask_for_frames(request, Vec::new()).await.map_err(|_| holder_failed())?;
     // The results themselves are charged from here on.
     drop(charge);
     if matches!(reply, Reply::InParts) {
@@ -54,12 +56,14 @@ pub async fn fetch(
     if matches!(reply, Reply::Gone) && results.len() > 1 {
         return Err(FetchError { unreachable: None });
     }
-    if frames.len() != results.len() {
+    let frames_of_each = if matches!(reply, Reply::InPairs) { 2 } else { 1 };
+    if frames.len() != frames_of_each * results.len() {
         return Err(holder_failed());
     }
     let mut kept = Vec::new();
-    for frame in frames {
-        kept.push(keep(job, frame).await?);
+    for frames in frames.chunks(frames_of_each) {
+        let start = frames[0].as_host().ok_or_else(holder_failed)?.clone();
+        kept.push(keep(job, start, frames.get(1).cloned().unwrap_or_default()).await?);
     }
     Ok(kept)
 }
@@ -90,7 +94,7 @@ async fn fetch_in_parts(
                 frames.pop().ok_or(FetchError { unreachable: (!is_released).then_some(holder) })?;
             links.transfers.on_received(holder, part.len() as u64, None);
             offset += part.len() as u64;
-            parts.push(keep(job, part).await?);
+            parts.push(keep(job, part, Frame::default()).await?);
             has_more = matches!(reply, Reply::More);
         }
         kept.push(Stored::joined(parts));
@@ -98,38 +102,53 @@ async fn fetch_in_parts(
     Ok(kept)
 }
 
-async fn keep(job: &Job, bytes: Bytes) -> Result<Stored, FetchError> {
-    job.store.keep_result(bytes).await.map_err(|no_room| {
+async fn keep(job: &Job, start: Bytes, end: Frame) -> Result<Stored, FetchError> {
+    job.store.keep_pair(start, end).await.map_err(|no_room| {
         job.withdraw(no_room);
         FetchError { unreachable: None }
     })
 }
 
-/// Answers a fetch. If a worker has asked, `asker` is that worker with the path of its comm.
+/// Answers a fetch. If a worker has asked, `asker` is that worker with its comm, and what is on the
+/// device is sent from there.
 pub(super) async fn answer(
     shared: &Shared,
-    asker: Option<(WorkerId, String)>,
+    asker: Option<(WorkerId, CommInfo)>,
     results: Vec<RunId>,
-) -> (Reply, Vec<Bytes>) {
+) -> (Reply, Vec<Frame>) {
     let Some(found) = shared.results.get_all(results.into_iter()) else {
         return (Reply::Gone, Vec::new());
     };
-    if found.iter().map(Stored::loading_bytes).sum::<u64>() > shared.store.budget().incoming_bytes {
+    let (starts, ends): (Vec<_>, Vec<_>) = match asker {
+        Some(_) => found.iter().map(Stored::split_off_device).unzip(),
+        None => (found, Vec::new()),
+    };
+    let loading_bytes: u64 = starts.iter().map(Stored::loading_bytes).sum();
+    let device_bytes: usize = ends.iter().flatten().map(|end| end.len()).sum();
+    if loading_bytes > shared.store.budget().incoming_bytes || device_bytes > MAX_DEVICE_FETCH_BYTES
+    {
         return (Reply::InParts, Vec::new());
     }
-    match shared.store.load_to_send(found).await {
-        Ok(frames) => sending(shared, asker, Reply::Done, frames),
-        Err(failure) => (Reply::Failed(failure.on(&shared.name)), Vec::new()),
+    let starts = match shared.store.load_to_send(starts).await {
+        Ok(loaded) => loaded.into_iter().map(Frame::Host),
+        Err(failure) => return (Reply::Failed(failure.on(&shared.name)), Vec::new()),
+    };
+    if ends.iter().all(Option::is_none) {
+        return sending(shared, asker, Reply::Done, starts.collect());
     }
+    let pairs = starts
+        .zip(ends)
+        .flat_map(|(start, end)| [start, end.map_or_else(Frame::default, Frame::Device)]);
+    sending(shared, asker, Reply::InPairs, pairs.collect())
 }
 
 /// Answers a fetch of a result's next bytes.
 pub(super) async fn answer_part(
     shared: &Shared,
-    asker: Option<(WorkerId, String)>,
+    asker: Option<(WorkerId, CommInfo)>,
     result: RunId,
     offset: u64,
-) -> (Reply, Vec<Bytes>) {
+) -> (Reply, Vec<Frame>) {
     let Some(found) =
         shared.results.get_all([result].into_iter()).and_then(|mut found| found.pop())
     else {
@@ -143,26 +162,25 @@ pub(super) async fn answer_part(
         }
         let len = RESULT_PART_BYTES.min(part.len() - skipped);
         let reply = if offset as usize + len < found.len() { Reply::More } else { Reply::Done };
-        return match shared.store.load_to_send(vec![part.clone()]).await {
-            Ok(loaded) => {
-                sending(shared, asker, reply, vec![loaded[0].slice(skipped..skipped + len)])
-            }
+        let (part, range) = part.around(skipped..skipped + len);
+        return match shared.store.load_to_send(vec![part]).await {
+            Ok(loaded) => sending(shared, asker, reply, vec![loaded[0].slice(range).into()]),
             Err(failure) => (Reply::Failed(failure.on(&shared.name)), Vec::new()),
         };
     }
-    (Reply::Done, vec![Bytes::new()])
+    (Reply::Done, vec![Frame::default()])
 }
 
 fn sending(
     shared: &Shared,
-    asker: Option<(WorkerId, String)>,
+    asker: Option<(WorkerId, CommInfo)>,
     reply: Reply,
-    frames: Vec<Bytes>,
-) -> (Reply, Vec<Bytes>) {
-    if let Some((worker, path)) = asker {
+    frames: Vec<Frame>,
+) -> (Reply, Vec<Frame>) {
+    if let Some((worker, comm)) = asker {
         shared.links.transfers.on_sent(
             worker,
-            path,
+            comm.path_of(matches!(reply, Reply::InPairs)),
             frames.iter().map(|frame| frame.len() as u64).sum(),
         );
     }

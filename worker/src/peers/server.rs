@@ -149,18 +149,18 @@ impl ServedComm {
                     continue;
                 }
                 Request::Fetch { from, results } => {
-                    let asker = from.map(|worker| (worker, requests.info().path()));
+                    let asker = from.map(|worker| (worker, requests.info().clone()));
                     Box::pin(async move {
                         let (reply, frames) = fetch::answer(&shared, asker, results).await;
-                        replier.reply(reply, frames).await;
+                        replier.reply_with_frames(reply, frames).await;
                     })
                 }
                 Request::FetchPart { from, result, offset } => {
-                    let asker = from.map(|worker| (worker, requests.info().path()));
+                    let asker = from.map(|worker| (worker, requests.info().clone()));
                     Box::pin(async move {
                         let (reply, frames) =
                             fetch::answer_part(&shared, asker, result, offset).await;
-                        replier.reply(reply, frames).await;
+                        replier.reply_with_frames(reply, frames).await;
                     })
                 }
                 Request::Put(chunk) => Box::pin(async move {

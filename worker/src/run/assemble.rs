@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use overhand_buffer::{DeviceBuffer, Frame};
+use overhand_gpu::Gpu;
 use overhand_protocol::Failure;
 use overhand_protocol::worker::AssembleStep;
 use overhand_rt::CancelToken;
-use overhand_table::{Block, Counts, Sink, TablePlan};
+use overhand_table::{Block, Counts, Shape, Sink, TablePlan};
 
 use super::context::{Context, Output, check_cancelled, loader, until_cancelled};
+use super::held_table::HeldTable;
 use super::scratch::TaskScratch;
 use super::syncing::Syncing;
 use crate::errors::table_failure;
@@ -20,6 +23,8 @@ pub struct Partition {
     pub number: u32,
     /// One list for each side.
     sides: [Vec<Block>; 2],
+    /// If the plan joins shards on the GPU: the result's columns, and each shard that is there.
+    on_gpu: Option<(Shape, Vec<Option<DeviceBuffer>>)>,
     scratch: TaskScratch,
 }
 
@@ -28,6 +33,8 @@ impl Partition {
     pub async fn take(context: &Context, step: AssembleStep) -> Result<Self, Failure> {
         let shards = context.job.endpoint.receiver.take(step).await?;
         let plan = context.job.plan()?.clone();
+        let buffers = || shards.iter().map(|named| named.shard.on_device().cloned()).collect();
+        let on_gpu = plan.joined_on_gpu().map_err(table_failure)?.map(|shape| (shape, buffers()));
         let mut sides: [Vec<Block>; 2] = Default::default();
         for named in shards {
             let bytes = named.shard.len();
@@ -40,7 +47,24 @@ impl Partition {
         }
         let (needed, wanted) = plan.assembling_bytes(&sides);
         let scratch = TaskScratch::reserve(context, needed, wanted).await;
-        Ok(Self { plan, number: step.partition.0, sides, scratch })
+        Ok(Self { plan, number: step.partition.0, sides, on_gpu, scratch })
+    }
+
+    /// The result as one buffer, if the plan joins shards on the GPU. Like [`drain`](Self::drain), it
+    /// works once.
+    pub fn join_on(&mut self, gpu: Option<&Arc<Gpu>>) -> Result<Option<Frame>, Failure> {
+        let Some((shape, buffers)) = self.on_gpu.take() else { return Ok(None) };
+        let blocks = std::mem::take(&mut self.sides[0]);
+        let rows = blocks.iter().map(|block| u64::from(block.rows)).sum();
+        let shards = blocks.into_iter().zip(buffers).map(|(block, buffer)| {
+            let shard = match buffer {
+                Some(buffer) => Frame::Device(buffer),
+                None => (block.load)().map_err(table_failure)?.into(),
+            };
+            HeldTable::of_shard(shape.with_rows(block.rows.into()).map_err(table_failure)?, shard)
+        });
+        let whole = shape.with_rows(rows).map_err(table_failure)?;
+        Ok(Some(HeldTable::join(gpu, whole, shards)?.into_columns()))
     }
 
     /// Gives the rows of the result to a sink, and frees each shard as it goes. It works once, and
@@ -78,7 +102,7 @@ fn write_parts(
     finished: &[u32],
     context: &Context,
 ) -> overhand_table::Result<Syncing> {
-    let Partition { plan, number, sides, scratch } = bin;
+    let Partition { plan, number, sides, scratch, .. } = bin;
     let output = plan.files_output()?;
     let receipts = Arc::new(output.new_attempt());
     let mut syncing = Syncing::default();

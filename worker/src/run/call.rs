@@ -25,6 +25,7 @@ pub fn call(
         partition_number: partition.as_ref().map(|partition| partition.number),
         is_partition_read: false.into(),
         failure: None.into(),
+        result_end: None.into(),
         partition: RefCell::new(partition),
     };
     let result = catch_panic(code::TASK_FAILED, || function(&call).map_err(task_failure));
@@ -32,8 +33,12 @@ pub fn call(
         return Err(failure);
     }
     let task = context.run.task;
-    context
-        .output(result.map_err(|failure| failure.context(format!("task {task} ({name}) failed")))?)
+    let result =
+        result.map_err(|failure| failure.context(format!("task {task} ({name}) failed")))?;
+    match call.result_end.take() {
+        Some(end) => context.output_with_end(result, end),
+        None => context.output(result),
+    }
 }
 
 /// The error's text, followed by that of each of its causes.

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use arrow_array::RecordBatch;
 use bytes::Bytes;
+use overhand_buffer::{DeviceBuffer, Frame};
 use overhand_protocol::worker::{FromWorker, KeptCopy, Run};
 use overhand_protocol::{Failure, JobId, TaskId, Traffic, WorkerId, code};
 use overhand_rt::CancelToken;
@@ -31,6 +32,8 @@ pub struct Context {
     pub job: Arc<Job>,
     /// The results of its task's dependencies, in order.
     pub inputs: Vec<Stored>,
+    /// Empty until the inputs are [left on the device](Self::leave_inputs_on_device).
+    pub ends_on_device: Vec<Option<DeviceBuffer>>,
     pub compute: Arc<Compute>,
     /// Cancelled once nobody wants the run any more.
     pub cancel: CancelToken,
@@ -87,6 +90,12 @@ pub enum Output {
 }
 
 impl Context {
+    /// Takes what is on the device off the end of each input, so that it is not loaded.
+    pub fn leave_inputs_on_device(&mut self) {
+        (self.inputs, self.ends_on_device) =
+            self.inputs.iter().map(Stored::split_off_device).unzip();
+    }
+
     /// It may wait for the disk.
     pub fn load_inputs(&self) -> Result<Vec<Bytes>, Failure> {
         self.inputs.iter().map(Stored::load).collect()
@@ -95,6 +104,11 @@ impl Context {
     /// The memory that [`load_inputs`](Self::load_inputs) takes.
     pub fn loading_bytes(&self) -> u64 {
         self.inputs.iter().map(Stored::loading_bytes).sum()
+    }
+
+    /// What has been [left on the device](Self::leave_inputs_on_device).
+    pub fn bytes_on_device(&self) -> u64 {
+        self.ends_on_device.iter().flatten().map(|end| end.len() as u64).sum()
     }
 
     /// Waits for a turn on a compute thread, and says whether the run is still wanted here. One that is
@@ -110,6 +124,11 @@ impl Context {
             return Ok(Output::Receipt(result));
         }
         Ok(Output::Result(self.job.store.keep_result_blocking(result)?))
+    }
+
+    /// The same for a result in two parts, whose `end` stays on the device if that has room.
+    pub fn output_with_end(&self, start: Bytes, end: Frame) -> Result<Output, Failure> {
+        futures_lite::future::block_on(self.job.store.keep_pair(start, end)).map(Output::Result)
     }
 
     /// A sink that counts rows into a part, until the run is cancelled.

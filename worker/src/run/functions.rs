@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use bytes::Bytes;
+use overhand_buffer::{DeviceBuffer, Frame};
 use overhand_protocol::Failure;
 use overhand_table::Step;
 use serde::Serialize;
@@ -29,6 +30,8 @@ pub struct Call<'a> {
     pub(super) is_partition_read: Cell<bool>,
     /// Set by a built-in function whose failure has a code of its own.
     pub(super) failure: Cell<Option<Failure>>,
+    /// Set by one whose result goes on after the bytes that it returns.
+    pub(super) result_end: Cell<Option<Frame>>,
 }
 
 impl Call<'_> {
@@ -87,6 +90,18 @@ impl Call<'_> {
         error
     }
 
+    /// For a function that was [added for the device](Functions::add_for_device): the end of an input,
+    /// if that is there. [`inputs`](Self::inputs) then has only what comes before.
+    pub(super) fn end_on_device(&self, input: usize) -> Option<&DeviceBuffer> {
+        self.context.ends_on_device.get(input)?.as_ref()
+    }
+
+    /// Gives what a built-in function returns for a result whose `end` may be on the device.
+    pub(super) fn ending_with(&self, start: Bytes, end: Frame) -> Bytes {
+        self.result_end.set(Some(end).filter(|end| !end.is_empty()));
+        start
+    }
+
     /// The name of the worker.
     pub fn worker(&self) -> &str {
         &self.context.compute.worker_name
@@ -100,7 +115,11 @@ impl Call<'_> {
 
 /// A worker's functions. Those of the table jobs are always there.
 #[derive(Clone, Default)]
-pub struct Functions(HashMap<String, Function>);
+pub struct Functions {
+    by_name: HashMap<String, Function>,
+    /// Those that take their inputs where they lie.
+    for_device: BTreeSet<String>,
+}
 
 impl Functions {
     /// The built-in functions alone.
@@ -117,15 +136,29 @@ impl Functions {
         name: &str,
         function: impl Fn(&Call<'_>) -> Result<Bytes, CallError> + Send + Sync + 'static,
     ) -> &mut Self {
-        self.0.insert(name.to_owned(), Arc::new(function));
+        self.by_name.insert(name.to_owned(), Arc::new(function));
+        self.for_device.remove(name);
         self
     }
 
+    /// Adds a function whose inputs are not copied from the device.
+    pub(super) fn add_for_device(
+        &mut self,
+        name: &str,
+        function: impl Fn(&Call<'_>) -> Result<Bytes, CallError> + Send + Sync + 'static,
+    ) {
+        self.add(name, function).for_device.insert(name.to_owned());
+    }
+
+    pub(super) fn is_for_device(&self, name: &str) -> bool {
+        self.for_device.contains(name)
+    }
+
     pub(crate) fn get(&self, name: &str) -> Option<&Function> {
-        self.0.get(name)
+        self.by_name.get(name)
     }
 
     pub(crate) fn names(&self) -> BTreeSet<String> {
-        self.0.keys().cloned().chain(Step::NAMES.map(str::to_owned)).collect()
+        self.by_name.keys().cloned().chain(Step::NAMES.map(str::to_owned)).collect()
     }
 }

@@ -5,8 +5,12 @@ mod bench;
 mod broadcast_merge;
 mod call;
 mod context;
+mod cutter;
 mod datasets;
+mod device_datasets;
 mod functions;
+mod held_table;
+mod interpreter;
 mod python;
 mod sample;
 mod scan;
@@ -27,6 +31,7 @@ use self::assemble::Partition;
 pub use self::bench::add_benchmarks;
 pub use self::context::{Compute, Context, Output, RowCounts};
 pub use self::datasets::add_datasets;
+pub use self::device_datasets::add_device_datasets;
 pub use self::functions::{Call, CallError, Functions};
 pub use self::python::add_python;
 use crate::threads::catch_panic;
@@ -34,13 +39,16 @@ use crate::threads::catch_panic;
 /// Starts a run, and returns at once. `on_end` is called exactly once, with the time that the run
 /// took, and never from within this call. A split needs the `owners`.
 pub fn start(
-    context: Context,
+    mut context: Context,
     functions: Arc<Functions>,
     owners: Option<OwnersSource>,
     on_end: impl FnOnce(Result<Output, Failure>, Duration) + Send + 'static,
 ) {
-    if context.run.exchange.is_none() && !context.job.writes_files() && context.loading_bytes() == 0
-    {
+    let needs_memory = context.loading_bytes() > 0;
+    if needs_memory && functions.is_for_device(&context.run.function) {
+        context.leave_inputs_on_device();
+    }
+    if context.run.exchange.is_none() && !context.job.writes_files() && !needs_memory {
         // A plain call goes straight to a compute thread, so a short task costs one hand-off.
         let compute = context.compute.clone();
         return compute.threads.spawn(move || {
@@ -78,7 +86,8 @@ async fn call_on_spilled_inputs(
     context: Context,
     functions: Arc<Functions>,
 ) -> Result<Output, Failure> {
-    let _memory = context.job.store.shared().reserve_inputs(context.loading_bytes()).await?;
+    let store = context.job.store.shared();
+    let _memory = store.reserve_inputs(context.loading_bytes(), context.bytes_on_device()).await?;
     let compute = context.compute.clone();
     compute.threads.run(move || call::call(&context, &functions, None)).await
 }

@@ -3,67 +3,22 @@
 //!
 //! One batch is sent while the next is computed. A split that waits for credit holds no thread.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_lite::future;
 use overhand_comm::Frame;
-use overhand_gpu::Gpu;
 use overhand_protocol::peer::Origin;
 use overhand_protocol::worker::{KeptCopy, Owners, OwnersSource, SplitStep};
-use overhand_protocol::{Failure, PartitionId, Traffic, WorkerId, code};
-use overhand_table::{Columns, Engine, Parcel, Piece, Splitter};
+use overhand_protocol::{Failure, PartitionId, Traffic, code};
+use overhand_table::{Columns, Engine, Piece};
 
-use super::context::{Context, Output, RowCounts};
+use super::context::{Context, Output};
+use super::cutter::{BatchCutter, Source};
+use super::held_table::HeldTable;
 use super::workspace::ReaderMemory;
 use crate::errors::table_failure;
 use crate::exchange::{Delivery, PieceCopy, PieceSender};
-use crate::jobs::Job;
-use crate::store::{SlabPlace, Stored};
-
-/// Goes to a compute thread for each batch, and comes back with its parcels.
-struct BatchCutter {
-    splitter: Splitter,
-    /// For each partition, the place of its owner.
-    destinations: Vec<u32>,
-    /// By their places.
-    owners: Vec<WorkerId>,
-    job: Arc<Job>,
-    rows: Arc<RowCounts>,
-    gpu: Option<Arc<Gpu>>,
-    /// Counts the batches by the engine that cut them.
-    traffic: Traffic,
-}
-
-/// A batch's parcels, and the places of those that lie in shared memory, by their groups.
-type CutBatch = (Vec<Parcel<Frame>>, HashMap<u32, SlabPlace>);
-
-impl BatchCutter {
-    fn next(&mut self) -> overhand_table::Result<Option<CutBatch>> {
-        let start = self.splitter.position();
-        let Some(rows) = self.splitter.next_rows()? else { return Ok(None) };
-        self.rows.add_read((self.splitter.position() - start) as usize);
-        if let Some(gpu) = &self.gpu {
-            match gpu.split(&rows, &self.destinations) {
-                Ok(parcels) => {
-                    self.traffic.gpu_batches += 1;
-                    let frames = parcels.into_iter().map(|parcel| parcel.map(Frame::Device));
-                    return Ok(Some((frames.collect(), HashMap::new())));
-                }
-                Err(reason) => *self.traffic.cpu_batches.entry(reason.0).or_default() += 1,
-            }
-        }
-        let (sharing, slabs) = (&self.job.endpoint.sharing, self.job.store.shared().slabs());
-        let mut places = HashMap::new();
-        let parcels = rows.scatter_with(&self.destinations, true, &mut |group, len| {
-            let (buffer, place) =
-                sharing.allocate(slabs, self.job.id, *self.owners.get(group as usize)?, len)?;
-            places.insert(group, place);
-            Some(buffer)
-        })?;
-        Ok(Some((parcels.into_iter().map(|parcel| parcel.map(Frame::Host)).collect(), places)))
-    }
-}
+use crate::store::Stored;
 
 pub async fn split(
     context: Context,
@@ -116,29 +71,39 @@ async fn send_piece(
     }
 
     let mut sender = new_sender();
-    let mut copy = PieceCopy::new(job.kept.clone(), step.keep);
     let gpu = compute.accelerator.gpu().filter(|_| plan.engine == Engine::Gpu).cloned();
+    let side = plan.side_of(step.piece.0);
+    let held = plan.cut_on_gpu(side, &piece).map_err(table_failure)?.zip(gpu.clone());
+    // A GPU cuts its table again sooner than a copy would be written.
+    let mut copy = PieceCopy::new(job.kept.clone(), step.keep && held.is_none());
     let owners = owners.peers.iter().map(|peer| peer.id).collect();
     let cutters_job = job.clone();
-    let side = plan.side_of(step.piece.0);
     let reader = reader.with_pieces(vec![(side, vec![piece.clone()])], Columns::All).await?;
     let open = move || {
-        let input = inputs.first().map(Stored::load).transpose()?;
-        let splitter =
-            plan.split_for_parts(reader, step.piece.0, &piece, input).map_err(table_failure)?;
-        Ok(BatchCutter {
-            splitter,
-            destinations,
-            owners,
-            job: cutters_job,
-            rows,
-            gpu,
-            traffic: Traffic::default(),
-        })
+        let input = inputs.first();
+        let load = || input.map(Stored::load).transpose();
+        let source = match held {
+            Some(((shape, key_columns), gpu)) => {
+                let columns = match input.and_then(|input| input.split_off_device().1) {
+                    Some(buffer) => Frame::Device(buffer),
+                    None => load()?.unwrap_or_default().into(),
+                };
+                Source::Held {
+                    table: HeldTable::new(shape, columns)?,
+                    key_columns,
+                    next_row: 0,
+                    gpu,
+                }
+            }
+            None => {
+                let splitter = plan.split_for_parts(reader, step.piece.0, &piece, load()?);
+                Source::Read(Box::new(splitter.map_err(table_failure)?), gpu)
+            }
+        };
+        let traffic = Traffic::default();
+        Ok(BatchCutter { source, destinations, owners, job: cutters_job, rows, traffic })
     };
-    let cut = |mut cutter: BatchCutter| {
-        compute.threads.run(move || Ok((cutter.next().map_err(table_failure)?, cutter)))
-    };
+    let cut = |mut cutter: BatchCutter| compute.threads.run(move || Ok((cutter.next()?, cutter)));
     let (mut next, mut cutter) = cut(compute.threads.run(open).await?).await?;
     let mut batch = 0;
     while let Some((parcels, places)) = next {
@@ -149,7 +114,7 @@ async fn send_piece(
         batch += 1;
     }
     // The reader's memory need not wait for the owners.
-    drop(cutter.splitter);
+    drop(cutter.source);
     let mut delivery = sender.finish().await?;
     delivery.traffic.add(cutter.traffic);
     let copy = if copy.finish(origin).await { KeptCopy::Made } else { KeptCopy::None };

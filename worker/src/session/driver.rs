@@ -330,6 +330,7 @@ impl Driver {
             run,
             job: job.clone(),
             inputs,
+            ends_on_device: Vec::new(),
             compute,
             cancel,
             revoke,

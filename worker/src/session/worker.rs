@@ -19,7 +19,7 @@ use super::options::{Options, Scheduler};
 use crate::accelerator::Accelerator;
 use crate::limits::REJOIN_PAUSE;
 use crate::peers;
-use crate::run::{Compute, Functions, add_benchmarks, add_datasets};
+use crate::run::{Compute, Functions, add_benchmarks, add_datasets, add_device_datasets};
 use crate::store::{Budget, SpillFolder, Store};
 use crate::threads::{COMPUTE_THREADS, ThreadPool};
 
@@ -69,6 +69,7 @@ impl Worker {
         }
         add_benchmarks(&mut functions, options.memory_limit);
         add_datasets(&mut functions);
+        add_device_datasets(&mut functions);
         let threads = options.nthreads.max(1);
         let budget = Budget::new(options.memory_limit, threads);
         let folder = SpillFolder::new(options.local_directory.clone(), options.spill_limit);

@@ -7,6 +7,7 @@
 
 #[allow(unsafe_code)]
 mod allocator;
+mod assembly;
 #[allow(unsafe_code)]
 mod attached;
 mod chunks;
@@ -35,6 +36,7 @@ use overhand_table::TemporaryFile;
 use parking_lot::Mutex;
 
 use self::allocator::Retention;
+pub use self::assembly::{Assembly, download};
 use self::attached::AttachedSlabs;
 use self::chunks::PartialBuffers;
 pub use self::folder::{NoRoom, SPILL_VERBS, SpillFolder};
@@ -122,6 +124,15 @@ impl Store {
         self.folder.used_bytes() > self.folder.limit_bytes() / 4
     }
 
+    pub fn gpu(&self) -> Option<&Arc<Gpu>> {
+        self.gpu.as_ref()
+    }
+
+    /// Whether a frame is on the device, and may stay there.
+    pub fn leaves_on_device(&self, frame: &Frame) -> bool {
+        matches!(frame, Frame::Device(_)) && self.gpu.as_ref().is_some_and(|gpu| gpu.has_room())
+    }
+
     pub fn bytes_on_device(&self) -> u64 {
         self.gpu.as_ref().map_or(0, |gpu| gpu.used_bytes())
     }
@@ -157,14 +168,16 @@ impl Store {
     }
 
     /// Waits for room to load a task's inputs. What the tasks' share cannot hold must be free in the store's.
+    /// It also waits for `on_device` bytes, which the task needs only if its GPU turns out to be full.
     pub async fn reserve_inputs(
         &self,
         bytes: u64,
+        on_device: u64,
     ) -> Result<(Reservation, Option<Charge>), Failure> {
         // A task that is alone also has what is left for rounding, which a few large buffers do not need.
         let alone =
             self.budget.working_bytes + (self.budget.working_bytes + self.budget.kept_bytes) / 3;
-        let reservation = self.working.reserve(bytes).await;
+        let reservation = self.working.reserve(bytes + on_device).await;
         if bytes <= alone {
             return Ok((reservation, None));
         }
@@ -302,6 +315,22 @@ impl JobStore {
         Ok(Stored::joined(parts))
     }
 
+    /// Keeps a result in two parts. Its `end` stays on its device if that has room.
+    pub async fn keep_pair(self: &Arc<Self>, start: Bytes, end: Frame) -> Result<Stored, Failure> {
+        if let Some(end) = self.keep_on_device(&end, &[end.len()]) {
+            let start = self.keep_result(start).await?;
+            return Ok(Stored::joined([start].into_iter().chain(end).collect()));
+        }
+        let end = end.into_host().await.map_err(device_failure)?;
+        // Every task that takes a result in parts would join them again.
+        self.keep_result(match (start.is_empty(), end.is_empty()) {
+            (true, _) => end,
+            (_, true) => start,
+            _ => [start, end].concat().into(),
+        })
+        .await
+    }
+
     /// A spiller with files apart from the job's other buffers, for [`keep_with`](Self::keep_with).
     pub fn new_spiller(&self) -> Spiller {
         self.spiller.with_own_files()
@@ -320,7 +349,7 @@ impl JobStore {
     /// Only the list of parts takes memory.
     fn keep_on_device(&self, frame: &Frame, lengths: &[usize]) -> Option<Vec<Stored>> {
         let Frame::Device(buffer) = frame else { return None };
-        self.store.gpu.as_ref().filter(|gpu| gpu.has_room())?;
+        self.store.leaves_on_device(frame).then_some(())?;
         let charge = self.store.memory.charge(OVERHEAD_BYTES * lengths.len() as u64)?;
         let buffer = buffer.clone().with_guard(charge);
         let mut end = 0;

@@ -1,5 +1,6 @@
 //! A buffer that the store has taken in.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -56,6 +57,34 @@ impl Stored {
 
     pub fn is_in_memory(&self) -> bool {
         matches!(self.0, Tier::Memory(_))
+    }
+
+    /// Its buffer, if all of it is on the device.
+    pub fn on_device(&self) -> Option<&DeviceBuffer> {
+        match &self.0 {
+            Tier::Device(buffer) => Some(buffer),
+            _ => None,
+        }
+    }
+
+    /// Its start, which may be empty, and its end if that is on the device.
+    pub fn split_off_device(&self) -> (Stored, Option<DeviceBuffer>) {
+        match self.parts() {
+            [start @ .., Self(Tier::Device(end))] => {
+                (Self::joined(start.to_vec()), Some(end.clone()))
+            }
+            _ => (self.clone(), None),
+        }
+    }
+
+    /// As little as can be loaded to get a range, and where the range is in that.
+    pub fn around(&self, range: Range<usize>) -> (Stored, Range<usize>) {
+        match &self.0 {
+            Tier::Device(buffer) => {
+                (Self(Tier::Device(buffer.slice(range.clone()))), 0..range.len())
+            }
+            _ => (self.clone(), range),
+        }
     }
 
     /// Where it is on disk, if it has been spilled.

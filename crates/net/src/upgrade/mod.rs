@@ -10,9 +10,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use overhand_comm::Result;
 use overhand_comm::handshake::Greeted;
 use overhand_comm::session::DataPath;
+use overhand_comm::{DeviceMemory, Result};
 use overhand_comm_ucx::{Hardware, Seat, Ucx, UcxPath};
 pub use overhand_comm_ucx::{look_last_in as look_for_ucx_last_in, rdma_devices};
 use overhand_rt::unblock;
@@ -31,6 +31,8 @@ pub enum Outcome {
 
 pub struct Upgrader {
     ucx: Arc<Ucx>,
+    /// The one that UCX may use.
+    device: Option<Arc<dyn DeviceMemory>>,
     blocked: Mutex<BlockedHosts>,
 }
 
@@ -43,7 +45,8 @@ enum Stop {
 impl Upgrader {
     pub fn new(settings: &Settings) -> Self {
         let mut hardware = Hardware::default();
-        hardware.device.clone_from(&settings.device);
+        let device = settings.device.clone().filter(|_| !settings.hides_device_from_ucx);
+        hardware.device.clone_from(&device);
         hardware.without_shared_memory = !settings.shared_memory;
         hardware.without_nvlink = !settings.nvlink;
         hardware.without_infiniband = !settings.infiniband;
@@ -51,6 +54,7 @@ impl Upgrader {
         hardware.pinnable_bytes = settings.pinnable_bytes;
         Self {
             ucx: Ucx::new(hardware, settings.max_shared_memory_comms),
+            device,
             blocked: Mutex::default(),
         }
     }
@@ -97,7 +101,7 @@ impl Upgrader {
         let connected = path.connect(&card).map_err(text);
         agree(greeted, connected, |()| ()).await?;
         let Some(fault) = probe::run(greeted, &mut path).await.map_err(Stop::Broken)? else {
-            return Ok(path);
+            return self.settle_device_lanes(greeted, path).await;
         };
         let what = match fault {
             Fault::Silent => "a probe did not arrive over UCX".to_owned(),
@@ -112,6 +116,24 @@ impl Upgrader {
             format!("{what}, though the socket works; {}", self.what_to_check(interface).await);
         self.blocked.lock().add(peer, reason.clone(), Instant::now());
         Err(Stop::Stay(reason))
+    }
+
+    /// Each end tries to map the other's GPU, and says which lanes it has for device frames.
+    async fn settle_device_lanes(
+        &self,
+        greeted: &mut Greeted,
+        path: UcxPath,
+    ) -> Result<UcxPath, Stop> {
+        let Some(device) = self.device.clone().filter(|_| path.joins_devices()) else {
+            return Ok(path);
+        };
+        let (own, path, device) = unblock(move || (path.specimen(&*device), path, device)).await;
+        let (_, specimen) = agree(greeted, Ok(own), Clone::clone).await?;
+        let (ours, mut path) =
+            unblock(move || (path.lanes_for(&*device, specimen.as_deref()), path)).await;
+        let (ours, theirs) = agree(greeted, Ok(ours), Clone::clone).await?;
+        path.settle_device_lanes(ours, &theirs);
+        Ok(path)
     }
 
     fn unless_blocked(&self, seat: Seat, peer: IpAddr) -> Result<Seat, String> {

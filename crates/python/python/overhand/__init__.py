@@ -4,7 +4,9 @@
 """
 
 from overhand._client import Client, merge, shuffle, sort
+from overhand._cuda_arrays import DeviceColumn
 from overhand._dataset import Dataset
+from overhand._device_dataset import DeviceDataset
 from overhand._errors import CancelledError, Error, JobWarning
 from overhand._futures import Future, as_completed
 
@@ -12,6 +14,8 @@ __all__ = [
     "CancelledError",
     "Client",
     "Dataset",
+    "DeviceColumn",
+    "DeviceDataset",
     "Error",
     "Future",
     "JobWarning",

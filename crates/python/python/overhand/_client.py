@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from overhand import _commands, _dataset, _jobs, _native, _pickling
+from overhand import _commands, _dataset, _device_dataset, _jobs, _native, _pickling
 from overhand._dataset import Dataset
+from overhand._device_dataset import DeviceDataset
 from overhand._errors import Error, calling
 from overhand._futures import Future, as_completed, fetch
 from overhand._tasks import Tasks
@@ -28,6 +29,7 @@ _NET = {
     "tls_key",
 }
 _LOCAL = {"nthreads", "memory_limit", "local_directory", "spill_limit", "resources"}
+_GPUS = {"devices", "device_memory_limit"}
 # These only mean something for a job that writes files.
 _FOR_FILES = {"format", "compression", "compression_level", "row_group_size", "overwrite", "append"}
 _FOR_FILES |= {"detach", "name", "report", "max_rows", "engine", "keep_shards", "require_lanes"}
@@ -70,8 +72,8 @@ class Client:
     """Joins the cluster that an address or a scheduler file names, or else starts a local one.
 
     Other keywords are flags of the command: those for comms, such as ``token_file``, and for a
-    local cluster ``nthreads``, ``memory_limit``, ``local_directory``, ``spill_limit`` and
-    ``resources``.
+    local cluster ``nthreads``, ``memory_limit``, ``local_directory``, ``spill_limit``,
+    ``resources``, ``device_memory_limit`` and ``devices``. Only with that last does it use GPUs.
     """
 
     def __init__(
@@ -84,10 +86,10 @@ class Client:
         timeout: float = 30,
         **flags: Any,
     ) -> None:
-        if unknown := sorted(set(flags) - _NET - _LOCAL):
+        if unknown := sorted(set(flags) - _NET - _LOCAL - _GPUS):
             raise TypeError(f"Client has no keyword {unknown[0]!r}")
         net = {name: value for name, value in flags.items() if name in _NET}
-        local = {name: value for name, value in flags.items() if name in _LOCAL}
+        local = {name: value for name, value in flags.items() if name in _LOCAL | _GPUS}
         wants_local = bool(local) or workers is not None or protocol is not None
         if address is None and scheduler_file is None and not wants_local:
             address = os.environ.get("OVERHAND_SCHEDULER") or None
@@ -122,8 +124,15 @@ class Client:
         self._variables["OVERHAND_TOKEN"] = secret = secrets.token_hex()
         if isinstance(local.get("resources"), Mapping):
             local["resources"] = [f"{name}={amount}" for name, amount in local["resources"].items()]
+        devices = local.get("devices")
+        if devices is not None:
+            listed = (
+                devices if isinstance(devices, list | tuple | range) else str(devices).split(",")
+            )
+            local["devices"] = ",".join(map(str, listed))
+            workers = workers or len(listed) or None
         worker_flags = _commands.flags_of(
-            {**local, "python": sys.executable, "leave_device_idle": True}
+            {**local, "python": sys.executable, "leave_device_idle": devices is None}
         )
         # So that workers find the modules beside a script, as the script does.
         python_path = os.pathsep.join(os.path.abspath(folder) for folder in sys.path)
@@ -235,6 +244,17 @@ class Client:
             raise TypeError("the flags for reading are for files")
         return source if isinstance(source, Dataset) else _dataset.upload(self._tasks, source)
 
+    def to_device(self, source: Any, **flags: Any) -> DeviceDataset:
+        """Whatever `read` takes, on the workers' GPUs."""
+        return _device_dataset.of_dataset(self.read(source, **flags))
+
+    def map_to_device(
+        self, function: Callable[..., Any], /, *iterables: Iterable[Any], **kwargs: Any
+    ) -> DeviceDataset:
+        """As `map`, for a function that gives a partition: columns on its GPU, by their names."""
+        calls = [_pickling.dump_arguments(args, kwargs) for args in zip(*iterables, strict=False)]
+        return _device_dataset.of_calls(self._tasks, function, calls)
+
     def shuffle(self, source: Any, on: Keys | None = None, **flags: Any) -> Any:
         """As `overhand.shuffle`, on this cluster."""
         return _run("shuffle", [source], {"on": on, **flags}, self._tasks)
@@ -250,6 +270,8 @@ class Client:
 
 def _run(command: str, sources: list[Any], flags: dict[str, Any], tasks: Tasks | None) -> Any:
     """A job runs on the cluster of its client, or else on that of a dataset among its inputs."""
+    if on_gpus := [one for one in sources if isinstance(one, DeviceDataset)]:
+        return _device_dataset.of_job(tasks or on_gpus[0]._tasks, command, sources, flags)
     tasks = tasks or next((one._tasks for one in sources if isinstance(one, Dataset)), None)
     if flags.get("output") is not None or flags.get("explain"):
         if tasks is None:
@@ -290,7 +312,7 @@ def shuffle(source: Any, on: Keys | None = None, **flags: Any) -> Any:
 
     The source is paths, a `Dataset`, or any table with ``__arrow_c_stream__``. Each flag of the
     command is a keyword. With an ``output`` this gives the job's summary, and without one a
-    `Dataset`.
+    `Dataset`. A `DeviceDataset` gives another.
     """
     return _run("shuffle", [source], {"on": on, **flags}, None)
 

@@ -3,62 +3,27 @@
 import os
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Self
 
-from overhand import _commands, _native, _pickling, _tables
+from overhand import _commands, _tables
 from overhand._errors import Error, calling
+from overhand._partitioned import Partitioned, Partitions
+from overhand._pickling import Forms
 from overhand._progress import progress_bar
 from overhand._tasks import Tasks
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-T = TypeVar("T")
-Partitions = list[_native.Remote]
-# Rows that came from the client are sent again after a loss, so often for one call.
-_MOST_UPLOADS = 5
 _WRITING_FLAGS = {"format", "compression", "compression_level", "row_group_size"}
 
 
-class Dataset:
+class Dataset(Partitioned):
     """The result of a job with no output. It spills as needed, and is computed again after a loss.
 
     It is an input like any other, and pyarrow, Polars, pandas and DuckDB read it as a stream.
     """
-
-    def __init__(
-        self, tasks: Tasks, make: Callable[..., Partitions], parents: Sequence[Self] = ()
-    ) -> None:
-        self._tasks, self._make, self._parents = tasks, make, parents
-        self._partitions: Partitions = []
-        self._despite_losses(self._start, starts_itself=True)
-
-    def _start(self) -> None:
-        self._partitions = self._make(*(parent._partitions for parent in self._parents))
-
-    def _restart(self) -> None:
-        for parent in self._parents:
-            parent._restart()
-        self._start()
-
-    def _despite_losses(self, work: Callable[[], T], starts_itself: bool = False) -> T:
-        """The cluster computes lost partitions again by itself, unless they were uploaded."""
-        lost: Sequence[Dataset] = []
-        for uploads_left in reversed(range(_MOST_UPLOADS)):
-            try:
-                for dataset in lost:
-                    dataset._restart()
-                return work()
-            except Error as error:
-                if error.code != "data_lost" or not uploads_left:
-                    raise
-            lost = self._parents if starts_itself else [self]
-        raise AssertionError("the last try has returned or raised")
-
-    @property
-    def npartitions(self) -> int:
-        return len(self._partitions)
 
     def _describe(self) -> tuple[int, "pa.Schema"]:
         client = self._tasks.client
@@ -81,14 +46,8 @@ class Dataset:
 
     def map_partitions(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Self:
         """Calls a function on each partition as a pyarrow Table. It may return any Arrow table."""
-        arguments, inputs = _pickling.dump_arguments(args, kwargs)
-        tasks = self._tasks
-
-        def make(partitions: Partitions) -> Partitions:
-            calls = ((arguments, [*inputs, partition]) for partition in partitions)
-            return tasks.submit(function, calls, takes_table=True)
-
-        return type(self)(tasks, make, [self])
+        make = self._calling(Forms("table", "table"), function, args, kwargs)
+        return type(self)(self._tasks, make, [self])
 
     def _wait(self, progress: bool | None) -> None:
         """Shows the partitions as they end."""

@@ -4,13 +4,23 @@ import hashlib
 import pickle
 import sys
 import threading
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import cloudpickle
 
 # A pickled function holds bytecode, which only the same minor release can run.
 PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 _PLAIN = frozenset([type(None), bool, int, float, str, bytes])
+
+
+class Forms(NamedTuple):
+    """How a function is given a partition, if it is, and what it gives."""
+
+    takes: Literal["table", "columns", "columns as a table", "rows of columns"] | None = None
+    gives: Literal["value", "table", "columns"] = "value"
+
+
+PLAIN_CALL = Forms()
 
 
 class _Inputs(threading.local):
@@ -29,9 +39,9 @@ def dumps(value: object) -> bytes:
     return pickled
 
 
-def dump_function(function: object, takes_table: bool) -> bytes:
+def dump_function(function: object, forms: Forms) -> bytes:
     """It starts with a digest, by which a worker knows whether its interpreter has it."""
-    body = pickle.dumps((PYTHON, takes_table, cloudpickle.dumps(function)))
+    body = pickle.dumps((PYTHON, *forms, cloudpickle.dumps(function)))
     return hashlib.blake2b(body, digest_size=16).digest() + body
 
 

@@ -44,11 +44,11 @@ class Tasks:
         function: Callable[..., Any],
         calls: Iterable[Call],
         resources: Mapping[str, int] | None = None,
-        takes_table: bool = False,
+        forms: _pickling.Forms = _pickling.PLAIN_CALL,
     ) -> list[_native.Remote]:
         if not callable(function):
             raise TypeError(f"expected a function, not {type(function).__name__}")
-        on_workers = self._on_workers(_pickling.dump_function(function, takes_table))
+        on_workers = self._on_workers(_pickling.dump_function(function, forms))
         remotes: list[_native.Remote] = []
         batch: list[Call] = []
         size = 0

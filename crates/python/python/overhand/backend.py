@@ -32,6 +32,10 @@ _stopped_ports: deque[int] = deque(maxlen=64)
 _PORT_PATIENCE_S = 2
 
 
+def _setting(name: str, default: object) -> Any:
+    return dask.config.get(f"distributed.comm.overhand.{name}", default)
+
+
 def _network() -> _native.Network:
     if _first_user() != os.getpid():
         raise RuntimeError(
@@ -39,8 +43,10 @@ def _network() -> _native.Network:
             " start processes with 'spawn'"
         )
     defaults = {"ucx": True, "fallback": True, "max-shm-comms": None, "token-file": None}
-    settings = [dask.config.get(f"distributed.comm.overhand.{k}", v) for k, v in defaults.items()]
-    return _made(*settings, Path(__file__).parent / "lib" / "overhand")
+    settings = [_setting(name, default) for name, default in defaults.items()]
+    limit = _setting("device-memory-limit", None)
+    cuda = (_setting("cuda", True), _setting("create-cuda-context", False), limit and str(limit))
+    return _made(*settings, cuda, Path(__file__).parent / "lib" / "overhand")
 
 
 def _refuse_encryption(address: str, connection_args: dict[str, Any]) -> None:
@@ -57,14 +63,15 @@ class OverhandConnector(Connector):
     ) -> OverhandComm:
         _refuse_encryption(address, connection_args)
         host, port = parse_host_port(address)
+        network = _network()
         try:
-            native = await finish(_network().connect(host or "127.0.0.1", port))
+            native = await finish(network.connect(host or "127.0.0.1", port))
         except _native.CommError as error:
             kind, cause = error.args
             # Dask tries again after any other error.
             raised = FatalCommClosedError if kind == "refused" else CommClosedError
             raise raised(f"cannot connect to {PREFIX}{address}: {cause}") from None
-        return OverhandComm(native, deserialize, address)
+        return OverhandComm(native, deserialize, address, network.has_gpu)
 
 
 class OverhandListener(BaseListener):
@@ -102,8 +109,10 @@ class OverhandListener(BaseListener):
             await asyncio.sleep(0.005)
 
     async def _start_once(self) -> None:
+        network = _network()
+        self._has_gpu = network.has_gpu
         try:
-            self._listener = await finish(_network().listen(self.ip or "0.0.0.0", self.port))
+            self._listener = await finish(network.listen(self.ip or "0.0.0.0", self.port))
         except _native.CommError as error:
             # Dask goes on to the next port of a range by the error's number.
             number = re.search(r"os error (\d+)", error.args[1])
@@ -120,7 +129,8 @@ class OverhandListener(BaseListener):
     async def _serve(self) -> None:
         while self._listener:
             self._accepting = self._listener.accept()
-            comm = OverhandComm(await finish(self._accepting), self.deserialize)
+            native = await finish(self._accepting)
+            comm = OverhandComm(native, self.deserialize, has_gpu=self._has_gpu)
             comm.allow_offload = self.allow_offload
             self._spawn(self._handle(comm))
 

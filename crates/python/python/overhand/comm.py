@@ -14,7 +14,7 @@ from distributed.comm.core import Comm, CommClosedError
 from distributed.comm.utils import from_frames, to_frames
 from distributed.utils import ensure_memoryview
 
-from overhand import _native
+from overhand import _cuda_frames, _native
 from overhand._waiting import until, wake
 
 PREFIX = "overhand://"
@@ -26,15 +26,25 @@ _closing: set[asyncio.Task[None]] = set()
 class OverhandComm(Comm):
     """Cancelling a read loses no message, and a cancelled write sends all of one or none."""
 
-    def __init__(self, native: _native.Comm, deserialize: bool, dialled: str | None = None) -> None:
+    def __init__(
+        self,
+        native: _native.Comm,
+        deserialize: bool,
+        dialled: str | None = None,
+        has_gpu: bool = False,
+    ) -> None:
         super().__init__(deserialize=deserialize)
         local, peer, transport, fallback = native.describe()
         self._native = native
         self._local_addr = PREFIX + unparse_host_port(*local)
         self._peer_addr = PREFIX + (dialled or unparse_host_port(*peer))
         self._extra = {"transport": transport, "fallback": fallback}
+        self._has_gpu = has_gpu
+        device_transport, self._is_direct = native.describe_for_gpu()
+        if has_gpu:
+            self._extra["device_transport"] = device_transport
         self._cause: str | None = None
-        self._unread: list[memoryview] | None = None
+        self._unread: list[Any] | asyncio.Future[list[Any]] | None = None
         self._sleepers: set[asyncio.Future[None]] = set()
         self._writing = asyncio.Lock()
         self._closed: asyncio.Task[None] | None = None
@@ -58,14 +68,29 @@ class OverhandComm(Comm):
         """What carries the comm, and why, if that is not UCX."""
         return self._extra
 
+    def handshake_info(self) -> dict[str, Any]:
+        # A scheduler only passes objects on, and must not take a GPU's memory for that.
+        return super().handshake_info() | {"cuda": self._has_gpu and self.deserialize}
+
     async def read(self, deserializers: Any = None) -> Any:
         if self._unread is None:
             try:
-                received = await until(self._native.read, self._sleepers)
-                self._unread = [memoryview(frame) for frame in received]
+                arrived, cuda_places = await until(self._native.read, self._sleepers)
             except _native.CommError as error:
                 raise self._ended(error.args[1]) from None
-        frames, self._unread = self._unread, None
+            if cuda_places:
+                # The GPU may be busy for long, and the loop must not wait for it.
+                landing = asyncio.to_thread(
+                    _cuda_frames.received, arrived, cuda_places, self._has_gpu
+                )
+                self._unread = asyncio.ensure_future(landing)
+            else:
+                self._unread = [memoryview(frame) for frame in arrived]
+            del arrived
+        if not isinstance(self._unread, list) and not self._unread.done():
+            await asyncio.wait([self._unread])
+        unread, self._unread = self._unread, None
+        frames = unread if isinstance(unread, list) else unread.result()
         try:
             return await from_frames(frames, self.deserialize, deserializers, self.allow_offload)
         except asyncio.CancelledError:
@@ -73,10 +98,38 @@ class OverhandComm(Comm):
             raise
         except EOFError:
             raise self._ended("a message was cut short") from None
+        except Exception as error:
+            if not any(isinstance(frame, _cuda_frames.HostCopy) for frame in frames):
+                raise
+            raise RuntimeError(
+                f"{self._peer_addr} has sent an object from its GPU, and this process has no GPU to"
+                f" make it on; copy it to the host first ({error!r})"
+            ) from error
 
     async def write(self, msg: Any, serializers: Any = None, on_error: Any = "message") -> int:
         if self._cause:
             raise self._ended(self._cause)
+        chosen = serializers
+        if serializers is None and self._has_gpu:
+            takes_cuda = self.remote_info.get("cuda")
+            chosen = _cuda_frames.FOR_GPU if takes_cuda else _cuda_frames.FOR_HOST
+        try:
+            contents = await self._contents(msg, chosen, on_error)
+        except _native.OnOtherGpu:
+            contents = await self._contents(msg, None, on_error)
+        send = partial(self._native.write, contents)
+        try:
+            async with self._writing:
+                return await until(send, self._sleepers)
+        except _native.CommError as error:
+            if error.args[0] == "too large":
+                raise ValueError(error.args[1]) from None
+            raise self._ended(error.args[1]) from None
+
+    async def _contents(
+        self, msg: Any, serializers: Any, on_error: Any
+    ) -> tuple[list[Any], list[int]]:
+        """A message's frames, and the places of those that are CUDA's."""
         context = {
             "sender": self.local_info,
             "recipient": self.remote_info,
@@ -91,14 +144,9 @@ class OverhandComm(Comm):
             # Split frames have to be joined by a copy, but codecs take only so much at once.
             frame_split_size=None if context.get("compression") else sys.maxsize,
         )
-        send = partial(self._native.write, [ensure_memoryview(frame) for frame in frames])
-        try:
-            async with self._writing:
-                return await until(send, self._sleepers)
-        except _native.CommError as error:
-            if error.args[0] == "too large":
-                raise ValueError(error.args[1]) from None
-            raise self._ended(error.args[1]) from None
+        if places := [at for at, frame in enumerate(frames) if _cuda_frames.is_cuda(frame)]:
+            return await asyncio.to_thread(_cuda_frames.to_send, frames, self._is_direct), places
+        return list(map(ensure_memoryview, frames)), []
 
     def close(self) -> Awaitable[object]:  # type: ignore[override]
         """Starts at once, since Dask does not always wait, and ends once the peer holds all."""

@@ -17,6 +17,7 @@ mod folders;
 mod in_order;
 mod later;
 mod memory;
+mod on_gpu;
 mod pending;
 mod planner;
 mod query;
