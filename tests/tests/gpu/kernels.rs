@@ -1,8 +1,13 @@
 //! The kernels give the CPU's bytes.
 
+use std::sync::Arc;
+
 use fastrand::Rng;
+use overhand_comm::DeviceMemory;
+use overhand_comm::conformance::pattern;
 use overhand_gpu::check::{compare, compare_assembly, sample};
-use overhand_table::{Route, Routed};
+use overhand_rt::block_on;
+use overhand_table::{Route, Routed, Shape};
 use overhand_tests::{double, scale};
 
 #[test]
@@ -44,8 +49,7 @@ fn seeded_batches_are_cut_as_on_the_cpu() {
 #[test]
 fn sums_carry_over_more_tiles_than_a_block_has_threads() {
     let keys = arrow_array::Int32Array::from_iter_values(0..260 * 2048);
-    let batch =
-        arrow_array::RecordBatch::try_from_iter([("key", std::sync::Arc::new(keys) as _)]).unwrap();
+    let batch = arrow_array::RecordBatch::try_from_iter([("key", Arc::new(keys) as _)]).unwrap();
     let route = Route::Keys(batch.columns().to_vec());
     assert_eq!(compare(&double::strict_gpu(), Routed { batch, route }, &[0, 1, 1]), Ok(()));
 }
@@ -74,5 +78,25 @@ fn stretches_of_any_length_and_alignment_are_joined() {
     let gpu = double::strict_gpu();
     for seed in 0..scale(10, 200) {
         assert_eq!(compare_assembly(&gpu, seed), Ok(()), "seed {seed}");
+    }
+}
+
+#[test]
+fn any_rows_of_a_table_on_the_gpu_are_cut_as_on_the_cpu() {
+    let gpu = double::strict_gpu();
+    // Of 1, 2, 4, 8 and 16 bytes.
+    let schema = Arc::new(sample(0, 0).schema().project(&[0, 1, 9, 3, 16]).unwrap());
+    let shape = Shape::new(schema, 2501).unwrap();
+    let bytes = pattern(0, shape.bytes());
+    let table = gpu.clone().allocate(bytes.len()).unwrap();
+    block_on(gpu.upload(bytes.clone(), table.clone())).unwrap();
+    let group_of = [0, 1, 0, 2, 2];
+    for (rows, keys) in [(0..2501, vec![0]), (333..2500, vec![4, 2]), (2500..2501, vec![1])] {
+        let batch = shape.batch(bytes.clone()).unwrap().slice(rows.start, rows.len());
+        let route = Route::Keys(batch.project(&keys).unwrap().columns().to_vec());
+        let due = Routed { batch, route }.scatter_as(&group_of, false).unwrap();
+        let found = gpu.split_table((&shape, &table), rows, &keys, &group_of).unwrap();
+        let found = found.iter().map(|parcel| block_on(parcel.frame.to_host()).unwrap());
+        assert!(found.eq(due.into_iter().map(|parcel| parcel.frame)), "{keys:?}");
     }
 }
