@@ -72,6 +72,36 @@ def test_it_is_the_same_when_a_worker_is_killed():
         assert_as_on_cpu(client, table, "i4", 5)
 
 
+@pytest.mark.parametrize("limit", ["0.5", "1kB"])
+@pytest.mark.parametrize("change", ["order", "values", "pairs"])
+def test_a_lost_partition_may_be_made_again_in_another_order_but_not_with_other_rows(change, limit):
+    def make(_):
+        random = np.random.default_rng()
+        keys, others = random.permutation(500), random.permutation(500)
+        return {
+            "key": keys + random.integers(1 << 40) * (change == "values"),
+            "x": others if change == "pairs" else keys,
+        }
+
+    with overhand.Client(devices=[0, 1], nthreads=1, device_memory_limit=limit) as client:
+        table = client.map_to_device(make, [0])
+        shuffled = client.shuffle(table, on="key", partitions=6)
+        assert len(shuffled) == 500
+        for worker in client.status()["workers"]:
+            os.kill(worker["pid"], signal.SIGKILL)
+        if change == "order":
+            assert sorted(pa.table(shuffled.to_host())["x"].to_pylist()) == list(range(500))
+        else:
+            with pytest.raises(overhand.Error, match="made again with other rows") as raised:
+                len(shuffled)
+            assert raised.value.code == "input_changed"
+
+
+def test_not_a_time_is_null_on_the_host(client):
+    table = client.map_to_device(lambda _: {"a": cupy.array(np.array(["NaT", 5], "m8[s]"))}, [0])
+    assert pa.table(table.to_host())["a"].cast("int64").to_pylist() == [None, 5]
+
+
 def test_no_column_passes_through_the_host_but_on_a_link(counts):
     rows = 20_000
 
@@ -89,8 +119,8 @@ def test_no_column_passes_through_the_host_but_on_a_link(counts):
         assert sum(client.gather(lengths)) == 3 * rows
         after = [counts(pid) for pid in (worker["pid"], child)]
     for early, late in zip(before, after, strict=True):
-        # Of 720,000 bytes: each shard's count, and the lists for the kernels.
-        assert late["downloaded"] - early["downloaded"] <= 3 * 4 * 4
+        # Of 720,000 bytes: each shard's count, each tile's sum, and the lists for the kernels.
+        assert late["downloaded"] - early["downloaded"] <= 3 * (4 + 10) * 4
         assert late["uploaded"] - early["uploaded"] <= 3 * 4 * 256
         assert late["pageable"] == early["pageable"]
     assert (after[0]["allocations"], after[1]["mappings"]) == (2, 1)

@@ -90,7 +90,7 @@ template <auto kernel, typename... Words> static Kernel describe(const char* nam
 
 const Kernel* find_kernel(const char* name) {
 #define KERNEL(function) describe<function>(#function, function)
-    static const Kernel kernels[] = {KERNEL(hash), KERNEL(histogram), KERNEL(prefix_sum), KERNEL(fill), KERNEL(scatter), KERNEL(copy)};
+    static const Kernel kernels[] = {KERNEL(hash), KERNEL(histogram), KERNEL(prefix_sum), KERNEL(fill), KERNEL(scatter), KERNEL(copy), KERNEL(digest)};
     for (const Kernel& kernel : kernels) {
         if (!strcmp(kernel.name, name)) return &kernel;
     }

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use overhand_comm::encode;
 use overhand_job::deadline::{DEFAULT_IO_TIMEOUT, with_deadline};
 use overhand_job::request::table_failure;
-use overhand_protocol::device_dataset::{self, DeviceStep};
+use overhand_protocol::device_dataset::{self, DeviceStep, Fingerprint};
 use overhand_table::{DatasetStep, Described, Piece, Planned, Staging, Work};
 
 use crate::{Client, Error, Graph, Node, Output, Remote, Result, Task, code};
@@ -131,7 +131,7 @@ impl Client {
         self.submit_graph(Steps::new(&second, &[Some(partitions)])?.shuffle(&second)?).await
     }
 
-    /// Starts to shuffle the `inputs` of a device dataset.
+    /// Starts to shuffle the `inputs` of a device dataset, once they have been made.
     pub async fn shuffle_on_gpus(
         &self,
         inputs: &[Remote],
@@ -140,10 +140,15 @@ impl Client {
     ) -> Result<Vec<Remote>> {
         check_picks(inputs.len(), partitions)?;
         let task = |step| Task::new(device_dataset::FUNCTION, &step);
-        let split = task(DeviceStep::Split { keys, partitions });
+        let describing = inputs.iter().map(|input| task(DeviceStep::Describe).input(input));
+        let describing = self.submit_graph(Graph::of_kept(describing)).await?;
         let mut graph = Graph::new();
-        let splits =
-            Vec::from_iter(inputs.iter().map(|input| graph.add(split.clone().input(input))));
+        let mut splits = Vec::new();
+        for (input, described) in inputs.iter().zip(self.gather::<Fingerprint>(&describing).await?)
+        {
+            let split = DeviceStep::Split { described, keys: keys.clone(), partitions };
+            splits.push(graph.add(task(split).input(input)));
+        }
         for partition in 0..partitions {
             let pick = task(DeviceStep::Pick(partition));
             let picks =

@@ -5,7 +5,7 @@
 // host has laid the shards out, `fill` writes their heads and `scatter` their values. Shared memory holds
 // the counts of only so many partitions, so `histogram` and `scatter` take a window of them at a time.
 //
-// `copy` joins shards, or any other stretches of memory.
+// `copy` joins shards, or any other stretches of memory. `digest` sums up a table's rows.
 //
 // Every parameter has 64 bits, and memory is reached only through `at`.
 
@@ -431,4 +431,22 @@ extern "C" __global__ void copy(u64 copies) {
     else if (all % 4 == 0) copy_as<u32>(from, to, len);
     else if (all % 2 == 0) copy_as<u16>(from, to, len);
     else copy_as<u8>(from, to, len);
+}
+
+// Writes the sum of a hash of each row, for each tile. A column is two words: its values, and their
+// width. `digest.rs` has the same hash.
+extern "C" __global__ void digest(u64 columns, u64 count, u64 rows, u64 sums) {
+    u32 sum = 0, total;
+    for (u32 turn = 0; turn < EACH; turn++) {
+        u64 row = u64(blockIdx.x) * TILE + turn * THREADS + threadIdx.x, state = 1;
+        if (row >= rows) continue;
+        for (u64 column = 0; column < count; column++) {
+            state ^= unsigned_at(at<u64>(columns, 2 * column), row, at<u64>(columns, 2 * column + 1));
+            state = (state ^ state >> 31) * 0x9e3779b97f4a7c15ull;
+            state = (state ^ state >> 29) * 0xbf58476d1ce4e5b9ull;
+        }
+        sum += u32(state >> 32);
+    }
+    sum_before(sum, total);
+    if (threadIdx.x == 0) at<u32>(sums, blockIdx.x) = total;
 }

@@ -6,16 +6,16 @@ use std::time::{Duration, Instant};
 use arrow_array::{ArrayRef, BooleanArray, LargeBinaryArray, NullArray, RecordBatch, make_array};
 use arrow_buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow_data::ArrayData;
-use arrow_schema::{DataType, TimeUnit};
+use arrow_schema::{DataType, Field, Schema, TimeUnit};
 use fastrand::Rng;
 use overhand_buffer::{DeviceError, Frame};
-use overhand_table::{Route, Routed};
+use overhand_table::{Route, Routed, Shape};
 
 use crate::limits::{SELF_CHECK_BYTES, TILE_ROWS};
 use crate::resident::Resident;
 use crate::split::split;
 use crate::work::{FULL, Work};
-use crate::{Assembly, Gpu, MemoryLimit, Result};
+use crate::{Assembly, Gpu, MemoryLimit, Result, digest_on_host};
 
 /// A seeded table with a column of each form that the kernels know, all of which can be keys.
 pub fn sample(seed: u64, rows: usize) -> RecordBatch {
@@ -89,9 +89,10 @@ pub fn compare(gpu: &Arc<Gpu>, routed: Routed, group_of: &[u32]) -> Result<()> {
     verdict(same)
 }
 
-/// Joins seeded stretches of every alignment on the GPU, and fails unless every byte is right.
+/// Sums up a seeded table and joins stretches of it, of every alignment, on the GPU. It fails unless the
+/// CPU gives the same.
 #[doc(hidden)]
-pub fn compare_assembly(gpu: &Arc<Gpu>, seed: u64) -> Result<()> {
+pub fn compare_held(gpu: &Arc<Gpu>, seed: u64) -> Result<()> {
     const SOURCE_BYTES: usize = 300_000;
     let random = &mut Rng::with_seed(seed);
     let source = Vec::from_iter((0..SOURCE_BYTES).map(|_| random.u8(..)));
@@ -106,9 +107,17 @@ pub fn compare_assembly(gpu: &Arc<Gpu>, seed: u64) -> Result<()> {
     let due =
         Vec::from_iter(stretches.iter().flat_map(|stretch| &source[stretch.clone()]).copied());
 
+    let widths = [DataType::Int8, DataType::Int16, DataType::Int32, DataType::Int64];
+    let schema = Schema::new(widths.map(|plain| Field::new("", plain, false)).to_vec());
+    let shape = Shape::new(Arc::new(schema), random.u64(1..3 * TILE_ROWS as u64));
+    let shape = shape.map_err(|error| DeviceError(error.message))?;
+    let digest = digest_on_host(&shape, &source);
+
     let mut uploading = Assembly::new(gpu, SOURCE_BYTES, 0)?;
     uploading.place(&source.into(), 0..SOURCE_BYTES, 0)?;
-    let source = Frame::Device(uploading.finish()?);
+    let source = uploading.finish()?;
+    verdict(gpu.digest(&shape, &source)? == digest)?;
+    let source = Frame::Device(source);
     let mut assembly = Assembly::new(gpu, due.len(), stretches.len())?;
     let mut end = 0;
     for stretch in stretches {
@@ -137,7 +146,7 @@ impl Gpu {
         let batch = sample(0, TILE_ROWS + 100);
         let route = Route::Keys(batch.columns().to_vec());
         let compared = compare(&roomy, Routed { batch, route }, &[0, 1, 0, 2, 1]);
-        match compared.and_then(|()| compare_assembly(&roomy, 0)) {
+        match compared.and_then(|()| compare_held(&roomy, 0)) {
             Err(error) if error.0 == FULL => Err(error),
             outcome => verdict.insert(outcome).clone(),
         }

@@ -115,7 +115,7 @@ pub struct Context(sys::CUcontext);
 pub struct Kernel(pub sys::CUfunction);
 
 /// All of our kernels, once they are loaded.
-pub type Kernels = [Kernel; 6];
+pub type Kernels = [Kernel; 7];
 
 /// Memory of the device. Dropping it waits for whatever may be using it.
 pub struct Block {

@@ -11,6 +11,7 @@ mod copy_stream;
 mod counts;
 #[allow(unsafe_code)]
 mod device;
+mod digest;
 mod discover;
 #[allow(unsafe_code)]
 mod driver;
@@ -29,6 +30,8 @@ mod work;
 #[doc(hidden)]
 pub use assembly::Assembly;
 pub use device::{Gpu, MemoryLimit};
+#[doc(hidden)]
+pub use digest::digest_on_host;
 pub use discover::{Card, VISIBLE_DEVICES, cards, parse_devices, visible_devices};
 pub use driver::has_driver;
 #[doc(hidden)]

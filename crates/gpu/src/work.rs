@@ -31,6 +31,7 @@ pub enum Launch {
     Fill([u64; 2]),
     Scatter([u64; 8]),
     Copy([u64; 1]),
+    Digest([u64; 4]),
 }
 
 pub struct Work {
@@ -100,8 +101,8 @@ impl Work {
 
     /// A kernel reaches only device memory, so wrong parameters cannot harm the host's.
     pub fn launch(&mut self, blocks: usize, mut launch: Launch) -> Result<()> {
-        let names = [c"hash", c"histogram", c"prefix_sum", c"fill", c"scatter", c"copy"];
-        let [hash, histogram, prefix_sum, fill, scatter, copy] =
+        let names = [c"hash", c"histogram", c"prefix_sum", c"fill", c"scatter", c"copy", c"digest"];
+        let [hash, histogram, prefix_sum, fill, scatter, copy, digest] =
             self.gpu.kernels.get_or_init(|| self.gpu.context.load(PTX, names)).clone()?;
         let (kernel, words): (_, &mut [u64]) = match &mut launch {
             Launch::Hash(words) => (hash, words),
@@ -110,6 +111,7 @@ impl Work {
             Launch::Fill(words) => (fill, words),
             Launch::Scatter(words) => (scatter, words),
             Launch::Copy(words) => (copy, words),
+            Launch::Digest(words) => (digest, words),
         };
         let mut parameters =
             Vec::from_iter(words.iter_mut().map(|word| ptr::from_mut(word).cast::<c_void>()));

@@ -6,7 +6,7 @@ use std::time::Instant;
 use arrow_array::{ArrayRef, Int64Array, LargeStringArray, RecordBatch};
 use overhand_comm::conformance::pattern;
 use overhand_comm::{Address, Backend, DeviceMemory, Frame, Message, Role, Token};
-use overhand_gpu::check::{compare, compare_assembly, sample, time};
+use overhand_gpu::check::{compare, compare_held, sample, time};
 use overhand_gpu::{Gpu, MemoryLimit, VISIBLE_DEVICES};
 use overhand_net::{Registry, Settings};
 use overhand_rt::block_on;
@@ -56,7 +56,7 @@ fn kernels(gpu: &Arc<Gpu>, small: bool) {
                 .map(|partition| partition % 3),
         );
         compare(gpu, Routed { batch, route }, &group_of)
-            .and_then(|()| compare_assembly(gpu, seed))
+            .and_then(|()| compare_held(gpu, seed))
             .unwrap_or_else(|error| panic!("seed {seed}: {error}"));
     }
     println!("kernels   equal the CPU on {batches} seeded batches");

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use overhand_comm::DeviceMemory;
 use overhand_comm::conformance::pattern;
-use overhand_gpu::check::{compare, compare_assembly, sample};
+use overhand_gpu::check::{compare, compare_held, sample};
 use overhand_rt::block_on;
 use overhand_table::{Route, Routed, Shape};
 use overhand_tests::{double, scale};
@@ -74,10 +74,10 @@ fn more_partitions_than_a_window_has_are_cut_as_on_the_cpu() {
 }
 
 #[test]
-fn stretches_of_any_length_and_alignment_are_joined() {
+fn tables_are_summed_up_and_stretches_joined_as_on_the_cpu() {
     let gpu = double::strict_gpu();
     for seed in 0..scale(10, 200) {
-        assert_eq!(compare_assembly(&gpu, seed), Ok(()), "seed {seed}");
+        assert_eq!(compare_held(&gpu, seed), Ok(()), "seed {seed}");
     }
 }
 

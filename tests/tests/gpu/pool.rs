@@ -2,7 +2,7 @@
 
 use overhand_comm::DeviceMemory;
 use overhand_gpu::MemoryLimit;
-use overhand_gpu::check::{compare, compare_assembly, sample};
+use overhand_gpu::check::{compare, compare_held, sample};
 use overhand_table::{Route, Routed};
 use overhand_tests::double;
 
@@ -38,6 +38,6 @@ fn work_leaves_nothing_in_the_pool() {
     let (gpu, batch) = (double::gpu(MemoryLimit::Bytes(16 << 20)), sample(2, 500));
     let route = Route::Keys(batch.columns().to_vec());
     assert_eq!(compare(&gpu, Routed { batch, route }, &[0, 1, 0]), Ok(()));
-    assert_eq!(compare_assembly(&gpu, 0), Ok(()));
+    assert_eq!(compare_held(&gpu, 0), Ok(()));
     assert_eq!(gpu.used_bytes(), 0);
 }

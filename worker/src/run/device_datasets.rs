@@ -9,7 +9,7 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Field, Schema, TimeUnit};
 use bytes::{Buf, BufMut, Bytes};
 use overhand_buffer::Frame;
-use overhand_protocol::device_dataset::{DeviceStep, FUNCTION};
+use overhand_protocol::device_dataset::{DeviceStep, FUNCTION, Fingerprint};
 use overhand_protocol::{Failure, Traffic, code};
 use overhand_table::Shape;
 use serde::{Deserialize, Serialize};
@@ -27,6 +27,8 @@ struct Head {
     rows: u64,
     /// Each name, with its type as NumPy spells it.
     columns: Vec<(String, String)>,
+    /// See [`Fingerprint::nonce`].
+    nonce: u64,
     /// The entries in the index, which only a split's result has.
     #[serde(default)]
     partitions: usize,
@@ -101,7 +103,12 @@ impl Input {
 pub fn add_device_datasets(functions: &mut Functions) {
     functions.add_for_device(FUNCTION, |call| {
         let made = match call.args()? {
-            DeviceStep::Split { keys, partitions } => split(call, &keys, partitions),
+            DeviceStep::Describe => {
+                return call.returning(&describe(call).map_err(|failure| call.fail_as(failure))?);
+            }
+            DeviceStep::Split { described, keys, partitions } => {
+                split(call, described, &keys, partitions)
+            }
             DeviceStep::Pick(partition) => pick(call, partition as usize),
             DeviceStep::Assemble => assemble(call),
         };
@@ -113,8 +120,18 @@ pub fn add_device_datasets(functions: &mut Functions) {
 /// A result's head and index, and its body.
 type Made = Result<(Vec<u8>, Frame), Failure>;
 
-fn split(call: &Call<'_>, keys: &[String], partitions: u32) -> Made {
+fn describe(call: &Call<'_>) -> Result<Fingerprint, Failure> {
+    let Input { head, body, .. } = Input::of(call, 0).ok_or_else(damaged)?;
+    let gpu = call.context.compute.accelerator.for_dataset()?;
+    Ok(Fingerprint { nonce: head.nonce, digest: HeldTable::new(head.shape()?, body)?.digest(gpu)? })
+}
+
+fn split(call: &Call<'_>, described: Fingerprint, keys: &[String], partitions: u32) -> Made {
     let Input { mut head, body, .. } = Input::of(call, 0).ok_or_else(damaged)?;
+    if head.nonce != described.nonce && describe(call)?.digest != described.digest {
+        let what = "a partition was lost, and has been made again with other rows; functions must give the same rows each time, so seed any random numbers";
+        return Err(Failure::new(overhand_table::ErrorKind::InputChanged.code(), what));
+    }
     let find = |key: &String| {
         head.columns.iter().position(|(name, _)| name == key).ok_or_else(|| {
             let what = format!("there is no column {key:?}; the table has {}", head.listed());
@@ -176,6 +193,7 @@ fn assemble(call: &Call<'_>) -> Made {
         );
         return Err(Failure::new(overhand_table::ErrorKind::Schema.code(), what));
     }
+    head.nonce = fastrand::u64(..);
     head.rows = picks.iter().fold(0, |rows, pick| rows.saturating_add(pick.head.rows));
     let tables = picks.into_iter().map(|pick| HeldTable::new(pick.head.shape()?, pick.body));
     let gpu = call.context.compute.accelerator.for_dataset()?;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use overhand_buffer::Frame;
-use overhand_gpu::Gpu;
+use overhand_gpu::{Gpu, digest_on_host};
 use overhand_protocol::{Failure, Traffic};
 use overhand_table::{Parcel, Route, Routed, Shape};
 
@@ -68,6 +68,16 @@ impl HeldTable {
                 Ok(parcels.map(|parcel| parcel.map(Frame::Host)).collect())
             }
         }
+    }
+
+    /// The same for the same rows, in any order.
+    pub fn digest(&self, gpu: &Arc<Gpu>) -> Result<u32, Failure> {
+        if let Frame::Device(columns) = &self.columns
+            && let Ok(digest) = gpu.digest(&self.shape, columns)
+        {
+            return Ok(digest);
+        }
+        Ok(digest_on_host(&self.shape, &download(self.columns.clone())?))
     }
 
     /// The table is in host memory from then on.

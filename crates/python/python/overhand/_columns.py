@@ -7,6 +7,7 @@ change or keep.
 
 import itertools
 import json
+import secrets
 import struct
 import sys
 from collections.abc import Callable, Iterator
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 _LENGTH = struct.Struct("<Q")
 # What DLPack asks of a column's address.
 _ALIGNMENT_BYTES = 256
+# NumPy's NaT, which Arrow would take for a time.
+_NOT_A_TIME = -(1 << 63)
 _UNITS = ["s", "ms", "us", "ns"]
 # Each type as NumPy spells it, and as Arrow does.
 _TYPES = {
@@ -34,7 +37,7 @@ _TYPES = {
     **{f"<M8[{unit}]": f"timestamp[{unit}]" for unit in _UNITS},
     **{f"<m8[{unit}]": f"duration[{unit}]" for unit in _UNITS},
 }
-_KINDS = "numbers, booleans, times without a zone, and durations"
+_KINDS = "numbers, booleans, timestamps without a zone, and durations"
 
 
 class _Head(NamedTuple):
@@ -54,7 +57,9 @@ class _Head(NamedTuple):
         return sum(nbytes + -nbytes % 8 for *_, nbytes in self.places())
 
     def to_bytes(self) -> bytes:
-        text = json.dumps(self._asdict(), ensure_ascii=False).encode()
+        text = json.dumps(
+            self._asdict() | {"nonce": secrets.randbits(64)}, ensure_ascii=False
+        ).encode()
         text += b" " * (-len(text) % 8)
         return _LENGTH.pack(len(text)) + text
 
@@ -93,6 +98,7 @@ def to_columns(partition: bytes, ticket: bytes) -> dict[str, DeviceColumn]:
 
 def to_table(partition: bytes, ticket: bytes) -> "pa.Table":
     import pyarrow as pa
+    import pyarrow.compute as pc
 
     head, body = _open(partition)
     whole = pa.py_buffer(
@@ -103,7 +109,10 @@ def to_table(partition: bytes, ticket: bytes) -> "pa.Table":
         of_type = pa.type_for_alias(_TYPES[typestr])
         stored = pa.uint8() if of_type == pa.bool_() else of_type
         values = whole.slice(start, nbytes)
-        columns[name] = pa.Array.from_buffers(stored, head.rows, [None, values]).cast(of_type)
+        column = pa.Array.from_buffers(stored, head.rows, [None, values]).cast(of_type)
+        if pa.types.is_temporal(of_type):
+            column = pc.if_else(pc.equal(column.view(pa.int64()), _NOT_A_TIME), None, column)
+        columns[name] = column
     return pa.table(columns)
 
 
@@ -140,9 +149,8 @@ def _find(column: Any) -> Borrowed | _OnHost:
     # A subclass may have a mask.
     if numpy and type(column) is numpy.ndarray:
         return _OnHost(memoryview(column.tobytes()), column.dtype.str, column.shape)
-    raise TypeError(
-        f"it is a {type(column).__name__}, without __cuda_array_interface__ or DLPack on a GPU"
-    )
+    wanted = "__cuda_array_interface__, DLPack on a GPU, or an array of NumPy or pyarrow"
+    raise TypeError(f"it is a {type(column).__name__}; give {wanted}")
 
 
 def _checked(name: object, column: Any) -> Borrowed | _OnHost:

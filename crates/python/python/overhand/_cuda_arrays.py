@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from overhand import _native
 
@@ -84,6 +84,12 @@ class DeviceColumn:
 
     def __repr__(self) -> str:
         return f"<overhand.DeviceColumn: {len(self)} of {self.typestr}>"
+
+    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
+        raise TypeError("a DeviceColumn is in GPU memory; take it with cupy.asarray")
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a DeviceColumn cannot be pickled; give columns from map_partitions")
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:

@@ -69,10 +69,11 @@ def of_job(
 ) -> DeviceDataset:
     """A job that has a device dataset among its sources."""
     given = {name for name, value in flags.items() if value is not None and value is not False}
-    if command != "shuffle" or "on" not in given or given - {"on", "partitions"}:
+    others = [command] if command != "shuffle" else sorted(given - {"on", "partitions"})
+    if others:
         what = "a DeviceDataset can only be shuffled, with on= and partitions="
-        raise Error("usage", f"{what}; for any other job, give its to_host()")
-    [source], on = sources, flags["on"]
+        raise Error("usage", f"{what}; for {others[0]}, give its to_host()")
+    [source], on = sources, flags.get("on") or []
     keys = [on] if isinstance(on, str) else list(on)
     count = flags["partitions"] if "partitions" in given else source.npartitions
     if not keys or not 1 <= count <= _MAX_PARTITIONS:
